@@ -15,7 +15,8 @@ from ppts.kernels.machine import Array
 from ppts.model.columns import Role
 from ppts.model.conjugate import Arms, Regression, States, closed_form
 from ppts.model.contract import check_rows_independent, trial_rows
-from ppts.model.graphs import digest, holds_nan, stabilise, substitute
+from ppts.model.fingerprint import digest
+from ppts.model.graphs import holds_nan, stabilise, substitute
 from ppts.model.layout import lay_out
 from ppts.model.limits import find_limits
 from ppts.model.native import Function, Native

@@ -1,11 +1,10 @@
 """Small operations on PyTensor graphs."""
 
-import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Constant, Variable, clone
+from pytensor.graph.basic import Variable, clone
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -112,19 +111,3 @@ def _rewrite(variable: Variable, *rewrites: str) -> Variable:
     # Rewriting works in place, so it gets new nodes over the same inputs.
     [copy] = clone([], [variable], copy_inputs=False, copy_orphans=False)[1]
     return rewrite_graph(copy, include=rewrites, clone=False)
-
-
-def digest(outputs: Sequence[Variable]) -> str:
-    """Hash a graph and its constants, alike in every process."""
-    hashes: dict[Variable, str] = {}
-
-    def known(variable: Variable) -> str:
-        if isinstance(variable, Constant) and isinstance(variable.data, np.ndarray):
-            return hashlib.sha256(variable.data.tobytes()).hexdigest()
-        return hashes.get(variable) or f"{variable.name} {getattr(variable, 'dtype', '')}"
-
-    for node in toposort(outputs):
-        text = " ".join([str(node.op), *map(known, node.inputs)])
-        for position, output in enumerate(node.outputs):
-            hashes[output] = hashlib.sha256(f"{position} {text}".encode()).hexdigest()
-    return hashlib.sha256(" ".join(map(known, outputs)).encode()).hexdigest()

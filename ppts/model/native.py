@@ -1,7 +1,5 @@
 """Graphs as callable functions: machine code for hot paths, interpreted for the rest."""
 
-import hashlib
-import inspect
 import math
 import uuid
 import warnings
@@ -15,8 +13,6 @@ import pytensor
 from pytensor.compile.mode import NUMBA, Mode
 from pytensor.graph.basic import Variable
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
-from pytensor.link.numba.cache import compile_numba_function_src
-from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
@@ -24,6 +20,7 @@ from ppts.kernels import machine
 from ppts.kernels.machine import Array
 from ppts.kernels.table import Table
 from ppts.model.graphs import generators, substitute
+from ppts.model.linker import link
 from ppts.model.rewrites import SPEED
 
 # A parameter out of range gives zero density, as in PyMC, rather than an exception.
@@ -121,16 +118,7 @@ class Native(_Lazy):
                 "The model draws a random value that is not one of its variables. Register it, "
                 "as in pm.Normal('name', ...), instead of using .dist() in an expression."
             )
-        graph, key = numba_funcify_and_cache_key(fgraph, squeeze_output=False)
-        source = self._source()
-        if key is not None:
-            versions = f"{pytensor.__version__} {pytensor.config.numba__fastmath}"
-            key = hashlib.sha256(
-                f"{key} {versions} {source} {inspect.getsource(_put)}".encode()
-            ).hexdigest()
-        names = {"graph": graph, "carray": numba.carray, "pointer": machine.pointer, "put": _put}
-        entry = compile_numba_function_src(source, "entry", globals() | names, cache_key=key)
-        return numba.cfunc(machine.SIGNATURE, cache=key is not None)(entry)
+        return link(fgraph, self._source())
 
     def _source(self) -> str:
         arguments, offset = [], 0
@@ -155,14 +143,6 @@ class Native(_Lazy):
             f"    at = 0\n{writes}"
             "    return at == size\n"
         )
-
-
-@machine.inner
-def _put(array: Array, out: Any, at: int, size: int) -> int:
-    if at + array.size <= size:
-        for i, index in enumerate(np.ndindex(array.shape)):
-            out[at + i] = array[index]
-    return at + array.size
 
 
 class Function(_Lazy):

@@ -14,9 +14,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
+
+from ppts.kernels.cache import compiler
 
 type Array = NDArray[Any]
 
@@ -24,8 +26,8 @@ SIGNATURE = types.int64(*[types.int64] * 7)
 CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 7)
 
 # What Python calls, and what only other kernels call: those compile sooner without wrappers.
-kernel = njit(cache=True, error_model="numpy")
-inner = njit(cache=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+kernel = compiler(error_model="numpy")
+inner = compiler(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 _NEXT_DOUBLE = ctypes.cast(np.random.PCG64(0).ctypes.next_double, ctypes.c_void_p).value
 
@@ -104,7 +106,7 @@ def evaluate_each(
 
 
 # Reassociation lets the compiler vectorise the sum.
-@njit(cache=True, fastmath={"reassoc", "contract"}, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@compiler(fastmath={"reassoc", "contract"}, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 def multiply(matrix: Array, vector: Array, out: Array) -> None:
     """Set ``out`` to ``matrix @ vector``, without the cost of entering BLAS."""
     for i in range(matrix.shape[0]):

@@ -7,16 +7,16 @@ the cost of a likelihood. These agree with NumPy to a few units in the last plac
 import math
 
 import numpy as np
-from numba import njit
+
+from ppts.kernels.cache import compiler
 
 # No reassociation: it would undo the two-part reduction by log 2.
-_inline = njit(
+_inline = compiler(
     forceinline=True,
     error_model="numpy",
     fastmath={"contract"},
     no_cpython_wrapper=True,
     no_cfunc_wrapper=True,
-    cache=True,
 )
 
 _LOG2_HIGH = float(np.float32(math.log(2)))

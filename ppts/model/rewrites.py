@@ -1,7 +1,5 @@
 """Rewrites that make a compiled graph cheap both on one row and on many."""
 
-import hashlib
-import inspect
 from typing import Any
 
 import numpy as np
@@ -13,18 +11,12 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 
+from ppts.kernels.cache import code_key
 from ppts.model import elementary
 from ppts.model.graphs import scalar_name, unwrap
 
 _ELEMENTARY = {"Exp", "Log", "Log1p", "Softplus", "Sigmoid"}
 _REFERENCE = {"exp": np.exp, "log": np.log, "log1p": np.log1p}
-_SOURCE = inspect.getsource(elementary)
-
-
-def _cache_key(op: Any, implementation: Any) -> str:
-    return hashlib.sha256(
-        f"{op} {inspect.getsource(implementation)} {_SOURCE}".encode()
-    ).hexdigest()
 
 
 class Elementary(Op):
@@ -56,7 +48,7 @@ def _compile_elementary(op: Elementary, **kwargs: Any) -> tuple[Any, str]:
             out[i] = function(vector[i])
         return out
 
-    return each, _cache_key(op, _compile_elementary)
+    return each, code_key(each)
 
 
 class MatVec(Op):
@@ -112,8 +104,8 @@ def _compile_matvec(op: MatVec, node: Apply, **kwargs: Any) -> tuple[Any, str]:
                 out[j] += vector[i] * matrix[i, j]
         return out
 
-    key = _cache_key(f"{op} {known}", _compile_matvec)
-    return transposed_matvec if op.transposed else matvec, key
+    function = transposed_matvec if op.transposed else matvec
+    return function, code_key(function)
 
 
 @node_rewriter([Dot])

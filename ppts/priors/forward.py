@@ -7,8 +7,9 @@ others 1. With none scaled, the roughness is left out.
 
 import math
 
-import numba
 import numpy as np
+
+from ppts.kernels.cache import compiler
 
 REJECTION_TRIES = 100
 SWEEPS = 40
@@ -17,7 +18,7 @@ MAX_BOUNCES = 10_000
 type Law = tuple[np.ndarray, np.ndarray, int, np.ndarray]  # normals, offsets, scaled, table
 
 
-@numba.njit(cache=True)
+@compiler()
 def draw(rng: np.random.Generator, law: Law, start: np.ndarray) -> np.ndarray:
     """Draw exactly by rejection or, where the walls leave too little room, by a fresh chain."""
     normals, offsets, scaled, table = law
@@ -32,7 +33,7 @@ def draw(rng: np.random.Generator, law: Law, start: np.ndarray) -> np.ndarray:
     return run_chain(rng, law, start)
 
 
-@numba.njit(cache=True)
+@compiler()
 def run_chain(rng: np.random.Generator, law: Law, start: np.ndarray) -> np.ndarray:
     """Move `start` until it has forgotten where it began."""
     normals, offsets, scaled, _ = law
@@ -53,7 +54,7 @@ def run_chain(rng: np.random.Generator, law: Law, start: np.ndarray) -> np.ndarr
     return value
 
 
-@numba.njit(cache=True, fastmath={"reassoc", "contract"})
+@compiler(fastmath={"reassoc", "contract"})
 def _dot(a: np.ndarray, b: np.ndarray) -> float:
     total = 0.0
     for j in range(len(a)):
@@ -61,7 +62,7 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
     return total
 
 
-@numba.njit(cache=True)
+@compiler()
 def _inside(y: np.ndarray, normals: np.ndarray, offsets: np.ndarray) -> bool:
     for wall in range(len(offsets)):  # noqa: SIM110 (numba compiles no generators here)
         if _dot(normals[wall], y) >= offsets[wall]:
@@ -69,7 +70,7 @@ def _inside(y: np.ndarray, normals: np.ndarray, offsets: np.ndarray) -> bool:
     return True
 
 
-@numba.njit(cache=True)
+@compiler()
 def _orbit(
     rng: np.random.Generator, z: np.ndarray, normals: np.ndarray, offsets: np.ndarray
 ) -> bool:
@@ -105,7 +106,7 @@ def _orbit(
     return False
 
 
-@numba.njit(cache=True)
+@compiler()
 def _update_roughness(rng: np.random.Generator, law: Law, value: np.ndarray) -> None:
     """Take Metropolis steps that leave the curve as it is, then some that stretch it too."""
     normals, offsets, scaled, table = law
@@ -135,7 +136,7 @@ def _update_roughness(rng: np.random.Generator, law: Law, value: np.ndarray) -> 
         value[j] *= math.exp(stretch)
 
 
-@numba.njit(cache=True)
+@compiler()
 def _log_density(table: np.ndarray, log_roughness: float) -> float:
     cells = table.shape[1] - 1
     position = (log_roughness - table[0, 0]) / (table[0, -1] - table[0, 0]) * cells
@@ -145,7 +146,7 @@ def _log_density(table: np.ndarray, log_roughness: float) -> float:
     return table[1, cell] + (position - cell) * (table[1, cell + 1] - table[1, cell])
 
 
-@numba.njit(cache=True)
+@compiler()
 def _draw_log_roughness(rng: np.random.Generator, table: np.ndarray) -> float:
     chance = rng.random()
     low, high = 0, table.shape[1] - 1

@@ -8,16 +8,17 @@ transpose, so derivatives of every order exist. A point outside the domain gives
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import grad_undefined
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+
+from ppts.kernels.cache import code_key, compiler
 
 ROUNDING = 1e-9  # how far past an end, as a share of the domain, still counts as that end
-_compiled = numba.njit(cache=True, fastmath={"reassoc", "contract", "arcp"})
+_compiled = compiler(fastmath={"reassoc", "contract", "arcp"})
 
 
 @_compiled
@@ -142,12 +143,12 @@ class Spread(_Piecewise):
         ]
 
 
-@register_funcify_default_op_cache_key(_Piecewise)
-def _compile_piecewise(op: _Piecewise, **kwargs: Any) -> tuple[Callable, int]:
+@register_funcify_and_cache_key(_Piecewise)
+def _compile_piecewise(op: _Piecewise, **kwargs: Any) -> tuple[Callable, str]:
     kernel, low, high = op.kernel, op.low, op.high
 
     @numba_njit
     def piecewise(x: np.ndarray, vector: np.ndarray, table: np.ndarray) -> np.ndarray:
         return kernel(x, vector, table, low, high)
 
-    return piecewise, 1  # the cache's version: raise it when a kernel changes
+    return piecewise, code_key(piecewise)

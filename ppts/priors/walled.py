@@ -14,6 +14,7 @@ from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
 from pytensor.tensor.random.op import RandomVariable
 from scipy.linalg import block_diag
 
+from ppts.kernels.cache import code_key
 from ppts.priors import forward
 from ppts.priors.roughness import RoughnessPrior
 
@@ -155,4 +156,4 @@ def _compile_draw(op: WalledRV, node: Any) -> tuple[Callable, int]:
     def draw(rng: np.random.Generator, centre: np.ndarray) -> np.ndarray:
         return forward.draw(rng, (normals, offsets, scaled, table), centre)
 
-    return draw, 1  # the cache's version: raise it when `forward` changes
+    return draw, int(code_key(draw), 16)

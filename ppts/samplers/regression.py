@@ -7,8 +7,8 @@ would, so near-collinear features and vague priors keep their digits.
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from ppts.kernels.cache import compiler
 from ppts.kernels.machine import Array, copy, evaluate, inner, kernel
 from ppts.model import CompiledModel
 from ppts.model.conjugate import Regression
@@ -112,7 +112,7 @@ def _add_rows(
     return weight, squares
 
 
-@njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+@compiler(error_model="numpy", fastmath={"reassoc", "contract"})
 def _solve(triangle: Array, ends: Array, points: Array) -> None:
     """Turn standard Normal draws into coefficients, in place, by back-substitution."""
     for point in points:

@@ -12,7 +12,7 @@ from ppts.experiments.baselines import (
 from ppts.experiments.environments import Belief, Classification, Function
 from ppts.experiments.problems import FailedRunWarning, RunError
 from ppts.experiments.protocols import Environment, Policy, World
-from ppts.experiments.simulation import simulate
+from ppts.experiments.simulation import load, simulate
 from ppts.experiments.statistics import summary
 from ppts.experiments.store import SettingsChanged
 from ppts.experiments.wrappers import Batched, Delayed, Drift, Noisy, Switch
@@ -39,6 +39,7 @@ __all__ = [
     "Uniform",
     "World",
     "Zooming",
+    "load",
     "simulate",
     "summary",
 ]

@@ -20,14 +20,14 @@ from rich.progress import Progress
 
 from ppts import _checks as check
 from ppts.experiments.contexts import given_contexts, past_contexts
-from ppts.experiments.digest import digest
+from ppts.experiments.digest import digest, own_code
 from ppts.experiments.environments import Belief
 from ppts.experiments.problems import Problems
 from ppts.experiments.protocols import Environment, Policy
 from ppts.experiments.record import kept_rounds
 from ppts.experiments.result import Collector
 from ppts.experiments.run import Draw, Plan, Report, Task, execute, is_agent
-from ppts.experiments.store import Store, stored_settings
+from ppts.experiments.store import OWN_CODE, Store, stored_reports, stored_settings
 from ppts.experiments.world import check_environment, first_actions, per_run
 
 MAX_ROUNDS = 10**7
@@ -136,8 +136,7 @@ def simulate(
         None if out is None else Store(Path(out), settings | _digests(policies, environment, plan))
     )
 
-    seed_rng, truth_rng = np.random.default_rng(seed).spawn(2)
-    seeds = seed_rng.integers(MAX_SEED, size=runs).tolist()
+    seeds, truth_rng = _randomness(seed, runs)
     collector = Collector(names, seeds, kept_rounds(rounds, thin))
     problems = Problems(names, runs)
     tasks = []
@@ -160,6 +159,46 @@ def simulate(
     problems.warn()
     described = {"environment": type(environment).__name__, "policies": _described(policies)}
     return collector.tree(settings | described, _diagnostics(policies, collector, plan, runs))
+
+
+def load(
+    folder: str | os.PathLike[str], agents: Policy | Mapping[str, Policy] | None = None
+) -> xr.DataTree:
+    """Read the runs that `simulate` kept in a folder, whichever release of ppts played them.
+
+    Parameters
+    ----------
+    folder : path
+        What was given as ``out``.
+    agents : Policy or mapping of str to Policy, optional
+        As they were given to `simulate`. They name the variables of the diagnostics, which are
+        left out without them.
+
+    Returns
+    -------
+    xarray.DataTree
+        As from `simulate`. A run that never finished has NaN regret.
+    """
+    stored = stored_settings(Path(folder))
+    check.require(stored, "folder", folder, "one that holds a finished run of simulate(out=)")
+    names, rounds, runs, thin = (stored[key] for key in ("policies", "rounds", "runs", "thin"))
+    policies = {} if agents is None else _named(agents)
+    check.require(list(policies) in ([], names), "agents", list(policies), f"named {names}")
+    seeds, _ = _randomness(stored["seed"], runs)
+    collector = Collector(names, seeds, kept_rounds(rounds, thin))
+    tasks = (Task(policy, run, seeds[run]) for run in range(runs) for policy in range(len(names)))
+    for report in stored_reports(Path(folder), tasks):
+        collector.add(report)
+    plan = Plan(rounds, thin, None, None, None, None, stored["diagnostics"])
+    settings = {name: value for name, value in stored.items() if not name.endswith(" digest")}
+    settings["policies"] = _described(policies) or "\n".join(names)
+    return collector.tree(settings, _diagnostics(policies, collector, plan, runs))
+
+
+def _randomness(seed: int, runs: int) -> tuple[list[int], np.random.Generator]:
+    """Return each run's seed, and the generator of the truths."""
+    seed_rng, truth_rng = np.random.default_rng(seed).spawn(2)
+    return seed_rng.integers(MAX_SEED, size=runs).tolist(), truth_rng
 
 
 def _diagnostics(
@@ -254,6 +293,7 @@ def _digests(policies: dict[str, Policy], environment: Environment, plan: Plan) 
     # A policy's own seed is no setting: every run replaces it.
     return {
         "policies": list(policies),
+        OWN_CODE: own_code(),
         **{f"policy {name!r} digest": digest(p.clone(seed=0)) for name, p in policies.items()},
         "the environment digest": digest(environment),
         "the contexts digest": digest(plan.contexts),

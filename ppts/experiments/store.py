@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,6 +13,7 @@ import numpy as np
 from ppts.experiments.run import Report, Task
 
 SETTINGS_FILE = "settings.json"
+OWN_CODE = "the code of ppts digest"
 
 
 class SettingsChanged(ValueError):
@@ -38,31 +39,52 @@ class Store:
         text = json.dumps(settings, indent=2)
         if stored := stored_settings(folder):
             _refuse_changes(folder, stored, json.loads(text))
-        # Named after the settings, so that two experiments started at once cannot mix either.
-        self.runs = folder / f"runs-{hashlib.sha256(text.encode()).hexdigest()[:12]}"
+        self.runs = _runs_folder(folder, text)
         self.runs.mkdir(parents=True, exist_ok=True)
         with _replacing(folder / SETTINGS_FILE) as file:
             file.write(text.encode())
 
     def save(self, report: Report) -> None:
         index = json.dumps({"keys": list(report.record), "warnings": report.warnings})
-        with _replacing(self._path(report.task)) as file:
+        with _replacing(_path(self.runs, report.task)) as file:
             np.savez(file, *report.record.values(), index=index, allow_pickle=False)
 
     def load(self, task: Task) -> Report | None:
         """Return a finished run, or None if it is still to be played."""
-        if not self._path(task).exists():
-            return None
-        with np.load(self._path(task)) as file:
-            index = json.loads(file["index"].item())
-            record = {tuple(key): file[f"arr_{i}"] for i, key in enumerate(index["keys"])}
-        return Report(task, record, [tuple(each) for each in index["warnings"]])
+        return _load(self.runs, task)
 
-    def _path(self, task: Task) -> Path:
-        return self.runs / f"{task.policy}-{task.run}.npz"
+
+def stored_reports(folder: Path, tasks: Iterable[Task]) -> Iterator[Report]:
+    """Read the runs of the experiment that a folder holds, without writing to it."""
+    runs = _runs_folder(folder, (folder / SETTINGS_FILE).read_text())
+    return (_load(runs, task) or Report(task, error="it did not finish") for task in tasks)
+
+
+def _runs_folder(folder: Path, settings: str) -> Path:
+    # Named after the settings, so that two experiments started at once cannot mix either.
+    return folder / f"runs-{hashlib.sha256(settings.encode()).hexdigest()[:12]}"
+
+
+def _path(runs: Path, task: Task) -> Path:
+    return runs / f"{task.policy}-{task.run}.npz"
+
+
+def _load(runs: Path, task: Task) -> Report | None:
+    if not _path(runs, task).exists():
+        return None
+    with np.load(_path(runs, task)) as file:
+        index = json.loads(file["index"].item())
+        record = {tuple(key): file[f"arr_{i}"] for i, key in enumerate(index["keys"])}
+    return Report(task, record, [tuple(each) for each in index["warnings"]])
 
 
 def _refuse_changes(folder: Path, stored: dict[str, Any], given: dict[str, Any]) -> None:
+    # The other digests are made by that code, so they cannot be compared across it.
+    if stored.get(OWN_CODE) != given.get(OWN_CODE):
+        raise SettingsChanged(
+            f"{folder} holds runs that another release of ppts played, which must not be mixed "
+            "with this one's. Read them with ppts.experiments.load, or use another folder"
+        )
     changes = [
         f"{name.removesuffix(' digest')} changed"
         if name.endswith(" digest")

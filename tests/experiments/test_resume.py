@@ -108,3 +108,17 @@ def test_a_digest_ignores_comments_and_caches():
     before = digest(actions)
     actions.maximum(lambda action: action["x"])
     assert digest(actions) == before
+
+
+def test_a_folder_of_another_release_is_read_but_not_resumed(tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(ex.simulation, "own_code", lambda: "earlier")
+        first = ppts.simulate(**experiment(out=tmp_path))
+    with pytest.raises(ex.SettingsChanged, match=r"another release.*experiments\.load"):
+        ppts.simulate(**experiment(out=tmp_path))
+    xr.testing.assert_equal(ex.load(tmp_path), first)
+    next(tmp_path.glob("runs-*/1-2.npz")).unlink()
+    missing = ex.load(tmp_path)["regret"]["simple"].isnull()
+    assert np.argwhere(missing.values).tolist() == [[1, 2]]
+    with pytest.raises(ValueError, match="finished run"):
+        ex.load(tmp_path / "nothing")

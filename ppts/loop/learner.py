@@ -1,6 +1,7 @@
 """Keeps a sampler's belief in step with the history, forgetting old rows if asked to."""
 
 import copy
+import math
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -10,9 +11,11 @@ from ppts.kernels.machine import Array
 from ppts.loop.history import History
 from ppts.loop.panel import Panel
 from ppts.model import CompiledModel
-from ppts.samplers import MCMC, Belief, Sampler
+from ppts.samplers import MCMC, Belief, Exact, Sampler
 
-_NEGLIGIBLE = 1e-9
+# Weights below which rows are dropped. A closed form keeps no rows, so it can drop none as they
+# age; and an outlier may count at any weight.
+_NEGLIGIBLE, _UNDERFLOW = 1e-9, 1e-300
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,13 @@ class Memory:
         if self.discount is not None and not 0 < self.discount <= 1:
             raise ValueError(f"discount must be above 0 and at most 1, not {self.discount!r}.")
 
-    def weighted(self, rows: Array, age: int = 0) -> Array:
+    def weighted(self, rows: Array, age: int = 0, least: float = _NEGLIGIBLE) -> Array:
         """Return those that still count of consecutive rows, the last of which has this age."""
-        ages = age + np.arange(len(rows))[::-1]
-        weights = (self.discount or 1.0) ** ages * (ages < (self.window or np.inf))
-        kept = rows[weights > _NEGLIGIBLE]
-        kept[:, -1] = weights[weights > _NEGLIGIBLE]
+        discount, reach = self.discount or 1.0, self.window or age + len(rows)
+        if discount < 1:
+            reach = math.ceil(math.log(least) / math.log(discount))
+        kept = rows[max(len(rows) + age - reach, 0) :].copy()
+        kept[:, -1] = discount ** np.arange(age + len(kept) - 1, age - 1, -1)
         return kept
 
 
@@ -53,6 +57,7 @@ class Learner:
         self.model, self.sampler, self.memory, self.history = model, sampler, memory, history
         self.rng, self._view_rng = map(np.random.default_rng, seeds)
         self._forgets = memory != Memory()
+        self._least = _UNDERFLOW if isinstance(sampler, Exact) else _NEGLIGIBLE
         self._belief: Belief | None = None
         self._view: Belief | None = None
         self._panel: Panel | None = None
@@ -102,7 +107,7 @@ class Learner:
             self._panel.update(rows)
         # If interrupted, the belief is built again from the history.
         belief, self._belief, self._view = self._belief, None, None
-        if belief is None:
+        if belief is None or belief.interrupted:
             return
         if self._forgets:
             if self.memory.discount:
@@ -112,7 +117,7 @@ class Learner:
                     max(before - window, 0), max(before + min(len(rows) - window, 0), 0)
                 )
                 _take_out(belief, self.history.rows[leaving])
-            rows = self.memory.weighted(rows)
+            rows = self._weighted(rows)
         belief.update(rows)
         self._belief = belief
 
@@ -120,8 +125,8 @@ class Learner:
         """Replace a row of the history with one that holds more of its outcomes."""
         age, place = self.history.size - 1 - position, self.history.rows[position : position + 1]
         belief, self._belief, self._view = self._belief, None, None
-        if belief is not None and len(old := self.memory.weighted(place, age)):
-            belief.update(self.memory.weighted(rows, age))
+        if belief is not None and len(old := self._weighted(place, age)):
+            belief.update(self._weighted(rows, age))
             _take_out(belief, old)
         if self._panel:
             self._panel.update(rows)
@@ -132,8 +137,11 @@ class Learner:
     def _start(self, rng: np.random.Generator) -> Belief:
         belief = self.sampler.start(self.model, rng)
         if self.history.size:
-            belief.update(self.rows)
+            belief.update(self._weighted(self.history.rows))
         return belief
+
+    def _weighted(self, rows: Array, age: int = 0) -> Array:
+        return self.memory.weighted(rows, age, self._least)
 
 
 def _take_out(belief: Belief | Panel, rows: Array) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ppts.kernels.machine import Array
+from ppts.kernels.table import merge_rows
 from ppts.model import CompiledModel
 
 _MOST_WAITING = 2000
@@ -29,7 +30,8 @@ class Panel:
             return None
         with np.errstate(invalid="ignore"):
             if self._waiting:
-                rows, self._waiting, self._count = np.concatenate(self._waiting), [], 0
+                # Merged, a row that came and went leaves no rounding error.
+                rows, self._waiting, self._count = merge_rows(np.concatenate(self._waiting)), [], 0
                 table = self._model.rows.table(rows)
                 logps = self._model.row_log_likelihood(self._points, len(rows), table)
                 self._log_weights += logps @ rows[:, -1]

@@ -60,10 +60,14 @@ class Regression:
 
     ``prior`` holds equations ``(a, b)``, each saying that ``a @ coefficients - b`` is Normal with
     unit variance (or with the unknown one), and ``design`` turns a row into one more.
+    ``mean`` gives a row's mean, in standard deviations, at a point. At ``origin`` the coefficients
+    are zero and the variance is one.
     """
 
     prior: Array
     design: Native
+    mean: Native
+    origin: Array
     variance: Variance | None
 
     def __str__(self) -> str:
@@ -153,7 +157,8 @@ def _regression(model: CompiledModel, parameters: list[Variable], y: Variable) -
     residual = ((y - mean) / sigma).sum()
     outputs = [*pytensor.grad(-residual, coefficients, disconnected_inputs="ignore"), residual]
     design = Native([], model.rows.inputs, [_at(model, output, origin) for output in outputs])
-    return Regression(_prior_equations(model, normal, origin), design, variance)
+    scaled = model.native([pt.second(y, mean / sigma)])
+    return Regression(_prior_equations(model, normal, origin), design, scaled, origin, variance)
 
 
 def _variance(model: CompiledModel, free: Free) -> Variance | None:

@@ -5,11 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppts.kernels.machine import Array, evaluate, kernel
-from ppts.kernels.table import MergedTable, merge_rows
+from ppts.kernels.table import merge_rows
 from ppts.model import CompiledModel
 from ppts.model.conjugate import Arms, Regression, States
 from ppts.samplers.base import Belief, Sampler
 from ppts.samplers.regression import RegressionBelief
+from ppts.samplers.wear import is_worn
+
+# Log likelihoods, by state and row, to hold at once.
+_CELLS = 2**22
 
 
 @dataclass(frozen=True)
@@ -44,14 +48,18 @@ class ArmsBelief(Belief):
         super().__init__(model, rng)
         self._form = form
         self._first, self._second = form.prior[0].copy(), form.prior[1].copy()
+        self._wear, self._normal = np.zeros(form.prior.shape), form.family == "normal"
 
     def update(self, rows: Array) -> None:
-        _add_rows(self._form.design.address, rows, self._first, self._second)
+        design = self._form.design.address
+        if _add_rows(design, rows, self._first, self._second, self._wear, self._normal):
+            self.interrupted = True
 
     def discount(self, factor: float) -> None:
         first, second = self._form.prior
         self._first = first + factor * (self._first - first)
         self._second = second + factor * (self._second - second)
+        self._wear *= factor
 
     def draws(self, count: int) -> Array:
         return self._sample((count, len(self._first)))
@@ -69,55 +77,103 @@ class ArmsBelief(Belief):
 
 
 @kernel
-def _add_rows(design: int, rows: Array, first: Array, second: Array) -> None:
-    out = np.empty(3)
+def _add_rows(
+    design: int, rows: Array, first: Array, second: Array, wear: Array, normal: bool
+) -> bool:
+    """Add each row to its parameter's statistics, and return whether any is worn."""
+    out, worn = np.empty(3), False
     for row in rows:
         evaluate(design, out, row, 1, 0, 1, out)
         if not 0 <= out[0] < len(first):
             raise ValueError("A row informs none of the model's parameters.")
-        first[int(out[0])] += row[-1] * out[1]
-        second[int(out[0])] += row[-1] * out[2]
+        arm, weight = int(out[0]), row[-1]
+        if weight < 0:
+            wear[0, arm] += abs(first[arm])
+            wear[1, arm] += second[arm]
+        first[arm] += weight * out[1]
+        second[arm] += weight * out[2]
+        if weight < 0:
+            # A Normal's mean may be zero, so its error is measured against its spread too.
+            size = abs(first[arm]) + np.sqrt(second[arm]) if normal else first[arm]
+            worn |= is_worn(wear[0, arm], size) | is_worn(wear[1, arm], second[arm])
+    return worn
 
 
 class StatesBelief(Belief):
-    """The posterior weight of every state."""
+    """The posterior weight of every state.
+
+    The rows that rule a state out are counted apart from its log likelihood, so that it comes back
+    when they leave.
+    """
 
     def __init__(self, model: CompiledModel, rng: np.random.Generator, form: States) -> None:
         super().__init__(model, rng)
         self._points = form.points
         self._log_prior = np.fmax(model.log_prior(self._points, 1)[:, 0], -np.inf)
-        self._log_likelihood = np.zeros(len(self._points))
-        self._table = MergedTable(model.rows.widths)
+        # For each state: its log likelihood, the weight of the rows against it, and the wear.
+        self._sums = np.zeros((3, len(self._points)))
+        self._discounted = False
 
     def check(self, rows: Array) -> None:
-        log_weights = self._log_prior + self._log_likelihood + self._log_likelihood_of(rows)
-        if not (log_weights > -np.inf).any():
+        sums = self._sums.copy()
+        self._add(rows, sums)
+        if self._log_weights(sums).max() == -np.inf:
             raise ValueError(
                 "No state of the model could have given these outcomes as well as the earlier "
                 "ones. Correct the outcomes, or choose a likelihood that allows for noise."
             )
 
     def update(self, rows: Array) -> None:
-        rows = rows if len(rows) == 1 else merge_rows(rows)
-        self._table.merge(rows)
-        if rows[:, -1].min(initial=1) < 0 and not np.isfinite(self._log_likelihood).all():
-            # A state that a row ruled out cannot be brought back by subtraction.
-            rows, self._log_likelihood = self._table.rows(), np.zeros(len(self._points))
-            rows = rows[rows[:, -1] > 0]
-        self._log_likelihood += self._log_likelihood_of(rows)
-
-    def _log_likelihood_of(self, rows: Array) -> Array:
-        table = rows[0] if len(rows) == 1 else self.model.rows.table(merge_rows(rows))
-        return self.model.log_likelihood(self._points, 1, table)[:, 0]
+        self.interrupted |= self._add(rows, self._sums)
 
     def discount(self, factor: float) -> None:
-        self._log_likelihood *= factor
-        self._table.weights[:] *= factor
+        self._sums *= factor
+        self._discounted = True
 
     def draws(self, count: int) -> Array:
-        log_weights = np.fmax(self._log_prior + self._log_likelihood, -np.inf)
+        log_weights = self._log_weights(self._sums)
         best = log_weights.max()
         if best == -np.inf:
             raise ValueError("No state of the model could have given the rows so far.")
         totals = np.exp(log_weights - best).cumsum()
         return self._points[totals.searchsorted(totals[-1] * self.rng.random(count), "right")]
+
+    def _log_weights(self, sums: Array) -> Array:
+        return np.where(sums[1] > 0, -np.inf, self._log_prior + sums[0])
+
+    def _add(self, rows: Array, sums: Array) -> bool:
+        rows = rows if len(rows) == 1 else merge_rows(rows)
+        chunk, worn = 1 + _CELLS // len(self._points), False
+        for start in range(0, len(rows), chunk):
+            some = rows[start : start + chunk]
+            table = some[0] if len(some) == 1 else self.model.rows.table(some)
+            logps = self.model.row_log_likelihood(self._points, len(some), table)
+            worn |= _weigh_states(logps, some, self._log_prior, sums, self._discounted)
+        return worn
+
+
+@kernel
+def _weigh_states(logps: Array, rows: Array, prior: Array, sums: Array, discounted: bool) -> bool:
+    """Add log likelihoods, by state and row, to the sums, and return whether any is worn."""
+    totals, against, wear = sums[0], sums[1], sums[2]
+    worn = False
+    for row in range(len(rows)):
+        # Only differences count, and what an outlier costs every state would swamp them.
+        weight, best = rows[row, -1], -np.inf
+        for state in range(len(totals)):
+            if logps[state, row] > best and prior[state] > -np.inf:
+                best = logps[state, row]
+        for state in range(len(totals)):
+            logp = logps[state, row]
+            gap = 0.0 if logp == best > -np.inf else logp - best
+            if not abs(gap) < np.inf:
+                against[state] += weight
+                # Whole weights cancel exactly; discounted ones do not.
+                worn |= discounted and weight < 0
+            elif weight < 0:
+                wear[state] += abs(totals[state])
+                totals[state] += weight * gap
+                worn |= is_worn(wear[state], 1 + abs(totals[state]))
+            else:
+                totals[state] += weight * gap
+    return worn

@@ -4,8 +4,6 @@ Rotating each row into the triangle never squares the condition number, as a pre
 would, so near-collinear features and vague priors keep their digits.
 """
 
-from typing import Any
-
 import numpy as np
 
 from ppts.kernels.cache import compiler
@@ -13,9 +11,12 @@ from ppts.kernels.machine import Array, copy, evaluate, inner, kernel
 from ppts.model import CompiledModel
 from ppts.model.conjugate import Regression
 from ppts.samplers.base import Belief
+from ppts.samplers.wear import is_worn
 
 # Multiplications between two chances for Ctrl-C.
 _WORK = 200_000_000
+# So long that no intercept costs a slope its digits.
+_STEP = 2.0**200
 
 
 class RegressionBelief(Belief):
@@ -30,35 +31,49 @@ class RegressionBelief(Belief):
         self._form, size = form, len(form.prior)
         self._triangle, self._ends = np.zeros((size, size + 1)), np.zeros(size, dtype=int)
         _add_equations(self._triangle, self._ends, form.prior, 1.0)
-        self._least = np.diag(self._triangle).copy()
-        self._rows = self._squares = 0.0
+        # The weight of the rows, and the squared residuals.
+        self._sums = np.zeros(2)
+        # Of each squared entry on the diagonal, then of the squared residuals.
+        self._wear = np.zeros(size + 1)
         self._chunk = 1 + _WORK // size**2
+        self._floor = 2.0 * form.variance.scale if form.variance else 1.0
 
     def update(self, rows: Array) -> None:
-        for start in range(0, len(rows), self._chunk):
-            weight, squares = _add_rows(
-                self._form.design.address,
-                rows[start : start + self._chunk],
+        form, done, mean = self._form, 0, 0
+        while done < len(rows):
+            some = rows[done : done + self._chunk]
+            count, worn = _add_rows(
+                form.design.address,
+                mean,
+                form.origin,
+                -1 if form.variance is None else form.variance.position,
+                some,
                 self._triangle,
                 self._ends,
-                self._least,
+                self._sums,
+                self._wear,
+                self._floor,
             )
-            self._rows += weight
-            self._squares += squares
+            if worn:
+                self.interrupted = True
+            if count < len(some):  # Few models need it, so it is compiled no sooner.
+                mean = form.mean.address
+            done += count
 
     def discount(self, factor: float) -> None:
         self._triangle *= np.sqrt(factor)
-        self._rows *= factor
-        self._squares *= factor
-        self._squares += _add_equations(self._triangle, self._ends, self._form.prior, 1 - factor)
+        self._sums *= factor
+        self._wear *= factor
+        self._sums[1] += _add_equations(self._triangle, self._ends, self._form.prior, 1 - factor)
 
     def draws(self, count: int) -> Array:
         points, variance = self.rng.standard_normal((count, len(self._ends))), self._form.variance
         if variance is None:
             _solve(self._triangle, self._ends, points)
             return points
-        scale = variance.scale + max(self._squares, 0) / 2
-        variances = scale / self.rng.standard_gamma(variance.shape + self._rows / 2, (count, 1))
+        weight, squares = self._sums.tolist()
+        scale = variance.scale + max(squares, 0) / 2
+        variances = scale / self.rng.standard_gamma(variance.shape + weight / 2, (count, 1))
         points *= np.sqrt(variances)
         _solve(self._triangle, self._ends, points)
         before, after = points[:, : variance.position], points[:, variance.position :]
@@ -66,9 +81,11 @@ class RegressionBelief(Belief):
 
 
 @inner
-def _rotate(triangle: Array, ends: Array, equation: Array, weight: float, least: Any) -> float:
+def _rotate(triangle: Array, ends: Array, equation: Array, weight: float, wear: Array) -> float:
     """Rotate one equation in, or out if its weight is negative; return its squared residual."""
     size, sign, end = len(ends), np.sign(weight), 0
+    # How much the rotations so far have magnified rounding errors, squared.
+    growth = 1.0
     for j in range(size + 1):
         equation[j] *= np.sqrt(abs(weight))
         if j < size and equation[j] != 0.0:
@@ -77,9 +94,11 @@ def _rotate(triangle: Array, ends: Array, equation: Array, weight: float, least:
         if equation[k] == 0.0:
             continue
         row = triangle[k]
-        # Data only add to the prior's precision, whatever rounding a removal leaves.
-        length = np.sqrt(max(row[k] ** 2 + sign * equation[k] ** 2, least[k] ** 2))
+        length = np.sqrt(row[k] ** 2 + sign * equation[k] ** 2)
         cos, sin = row[k] / length, equation[k] / length
+        if sign < 0:
+            wear[k] += growth * row[k] ** 2
+            growth *= cos**2
         ends[k] = end = max(end, ends[k])
         row[k] = length
         held, new = row[k + 1 : end], equation[k + 1 : end]
@@ -93,23 +112,62 @@ def _rotate(triangle: Array, ends: Array, equation: Array, weight: float, least:
 
 @kernel
 def _add_equations(triangle: Array, ends: Array, equations: Array, weight: float) -> float:
-    squares, equation, least = 0.0, np.empty(len(ends) + 1), np.zeros(len(ends))
+    squares, equation, wear = 0.0, np.empty(len(ends) + 1), np.zeros(len(ends) + 1)
     for given in equations:
         copy(given, equation)
-        squares += _rotate(triangle, ends, equation, weight, least)
+        squares += _rotate(triangle, ends, equation, weight, wear)
     return squares
 
 
 @kernel
 def _add_rows(
-    design: int, rows: Array, triangle: Array, ends: Array, least: Array
-) -> tuple[float, float]:
-    weight, squares, equation = 0.0, 0.0, np.empty(len(ends) + 1)
-    for row in rows:
+    design: int,
+    mean: int,
+    origin: Array,
+    variance: int,
+    rows: Array,
+    triangle: Array,
+    ends: Array,
+    sums: Array,
+    wear: Array,
+    floor: float,
+) -> tuple[int, bool]:
+    """Return how many rows were added, and whether a sum is worn.
+
+    If ``mean`` is 0, stop before the first row that needs it.
+    """
+    size, worn = len(ends), False
+    equation = np.empty(size + 1)
+    for count, row in enumerate(rows):
         evaluate(design, equation, row, 1, 0, 1, equation)
-        weight += row[-1]
-        squares += _rotate(triangle, ends, equation, row[-1], least)
-    return weight, squares
+        for j in range(size):
+            if not np.isfinite(equation[j]):
+                if not mean:
+                    return count, worn
+                equation[j] = _slope(mean, origin, j + (0 <= variance <= j), row)
+        before = sums[1]
+        sums[0] += row[-1]
+        sums[1] += _rotate(triangle, ends, equation, row[-1], wear)
+        if row[-1] < 0:
+            wear[size] += before
+            worn |= is_worn(wear[size], floor + sums[1])
+            for k in range(size):
+                worn |= is_worn(wear[k], triangle[k, k] ** 2)
+    return len(rows), worn
+
+
+@inner
+def _slope(mean: int, origin: Array, position: int, row: Array) -> float:
+    """Read a slope from two values of the mean, which is proven affine.
+
+    A gradient multiplies the branch that a switch passes over by zero, and so is NaN where that
+    branch is not finite. A value only selects.
+    """
+    point, values = origin.copy(), np.empty(2)
+    evaluate(mean, point, row, 1, 0, 1, values[:1])
+    point[position] = _STEP
+    evaluate(mean, point, row, 1, 0, 1, values[1:])
+    return (values[1] - values[0]) / _STEP
 
 
 @compiler(error_model="numpy", fastmath={"reassoc", "contract"})

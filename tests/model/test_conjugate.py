@@ -119,3 +119,67 @@ def test_a_correlated_hierarchical_prior_with_known_noise_has_its_closed_form():
     centre = np.linalg.solve(precision, prior @ [1, -1] + weighted @ (y - 3))
     draws = np.array([decision.draw["b"] for decision in agent.ask_batch(20_000)])
     assert follows((draws - centre) @ np.linalg.cholesky(precision), stats.norm.cdf)
+
+
+# Each mean is b[1] * slope(x) where x is positive, and b[0] elsewhere.
+SHIELDED = {
+    "log": (lambda x, b: pt.switch(x > 0, pt.stack([0 * x, pt.log(x)], 1) @ b, b[0]), np.log),
+    "ratio": (lambda x, b: pt.where(x <= 0, b[0], b[1] / x), np.reciprocal),
+    "root": (
+        lambda x, b: pt.switch(x > 0, pt.sqrt(x - 0.25) * b[1], b[0]),
+        lambda x: (x - 0.25) ** 0.5,
+    ),
+    "index": (
+        lambda x, b: pt.stack([b[0] + 0 * x, b[1] * pt.log(x)])[
+            (x > 0).astype(int), pt.arange(x.size)
+        ],
+        np.log,
+    ),
+}
+
+
+@pytest.mark.parametrize("noise", ["known", "unknown"])
+@pytest.mark.parametrize("name", SHIELDED)
+def test_a_branch_that_a_row_does_not_take_may_be_undefined(name, noise):
+    mean, slope = SHIELDED[name]
+    with pm.Model() as model:
+        x, y = pm.Data("x", np.empty(0)), pm.Data("y", np.empty(0))
+        sd = 1 if noise == "known" else pt.sqrt(pm.InverseGamma("v", 3, 2))
+        pm.Normal("r", 1e9 + mean(x, pm.Normal("b", 0, sd, shape=2)), sd, observed=y)
+    agent = ppts.Agent(model, {"x": [0.0, 2.0]}, seed=0, sampler="exact", window=4)
+    agent.ask()
+    x, y = np.array([0.0, 2.0, 0.0, 0.0, 3.0]), np.array([7.0, 1.0, 0.5, 2.0, -1.0])
+    agent.observe({"x": x[:3], "y": y[:3] + 1e9})
+    agent.observe({"x": x[3:], "y": y[3:] + 1e9})
+    features, y = np.array([[0, slope(2.0)], [1, 0], [1, 0], [0, slope(3.0)]]), y[1:]
+    precision = 1 + (features**2).sum(axis=0)
+    centre = y @ features / precision
+    law = stats.norm(centre, precision**-0.5)
+    if noise == "unknown":
+        scale = 2 + (y @ y - precision @ centre**2) / 2
+        law = stats.t(10, centre, np.sqrt(scale / 5 / precision))
+    assert follows(np.array([decision.draw["b"] for decision in agent.ask_batch(5000)]), law.cdf)
+
+
+@pytest.mark.parametrize("family", ["normal", "gamma", "states"])
+def test_arms_and_states_pass_over_an_undefined_branch_too(family):
+    with pm.Model() as model:
+        x, y = pm.Data("x", np.empty(0)), pm.Data("y", np.empty(0))
+        priors = {
+            "normal": (pm.Normal, 0, 1),
+            "gamma": (pm.Gamma, 2, 1),
+            "states": (pm.Bernoulli, 0.5),
+        }
+        prior, *parameters = priors[family]
+        b = prior("b", *parameters, shape=2)
+        mean = pt.switch(x > 0, b[1] * pt.log(x), b[0])
+        (pm.Poisson if family == "gamma" else pm.Normal)("r", mean, observed=y)
+    agent = ppts.Agent(model, {"x": [0.0, 2.0]}, seed=0, sampler="exact")
+    agent.observe({"x": [0.0, np.e], "y": [1, 3]})
+    draws = np.array([decision.draw["b"] for decision in agent.ask_batch(5000)])
+    law = {
+        "normal": stats.norm([0.5, 1.5], 0.5**0.5),
+        "gamma": stats.gamma([3, 5], scale=0.5),
+        "states": stats.bernoulli(1 / (1 + np.exp([-0.5, -2.5]))),
+    }[family]
+    assert (np.abs(draws.mean(axis=0) - law.mean()) < 4.4 * law.std() / 5000**0.5).all()

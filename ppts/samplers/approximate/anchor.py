@@ -1,8 +1,8 @@
 """A finished fit, into which later rows are folded without another pass over the old ones.
 
 The fit keeps its points. A new row adds its gradient at each of them, and one Newton step from the
-sums gives the new Gaussian. That is exact for a Gaussian likelihood, and undone exactly by a
-negative weight.
+sums gives the new Gaussian. That is exact for a Gaussian likelihood, and undone by a negative
+weight.
 """
 
 import numpy as np
@@ -12,6 +12,9 @@ from ppts.kernels.machine import Array, kernel
 from ppts.samplers.approximate.density import Density
 from ppts.samplers.approximate.design import Design
 from ppts.samplers.approximate.gaussian import Gaussian
+
+# A gradient of more standard deviations than this leaves a rounding error that shows.
+_STEEPEST = 1e12
 
 
 class FitError(ValueError):
@@ -48,6 +51,8 @@ class Anchor:
         self.frame, self.design, self.points = frame, design, frame.points(design.places)
         self._likelihood, self.change = likelihood, np.zeros_like(likelihood)
         size = len(frame.mean)
+        # Turns a squared gradient into a bound on its square in standard deviations.
+        self._spread = float(np.vdot(frame.factor, frame.factor))
         if frame.factor.ndim == 2:
             self._base = np.eye(size + 1, size, -1) if base is None else base
 
@@ -56,6 +61,13 @@ class Anchor:
         factor = self.frame.factor
         entropy = np.log(factor).sum() if factor.ndim == 1 else np.linalg.slogdet(factor)[1]
         return float(self.design.reader[0] @ density(self.points)[0][:, 0] + entropy)
+
+    def fold(self, change: Array) -> bool:
+        """Add what rows give at the points, unless its rounding error would outlast them."""
+        if not np.vdot(change, change) * self._spread < _STEEPEST**2:
+            return False
+        self.change += change
+        return True
 
     def discount(self, factor: float) -> None:
         """Multiply the weight of every row so far."""

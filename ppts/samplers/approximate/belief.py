@@ -5,7 +5,6 @@ import contextlib
 import numpy as np
 
 from ppts.kernels.machine import Array
-from ppts.kernels.table import merge_rows
 from ppts.model import CompiledModel
 from ppts.samplers.approximate import cut, meanfield, newton, selfcheck
 from ppts.samplers.approximate.anchor import Anchor, FitError, distance
@@ -63,18 +62,16 @@ class Approximation(Belief):
     def update(self, rows: Array) -> None:
         self._seen += len(rows)
         self._current = self._precise = False
-        self._density.table.merge(rows if len(rows) == 1 else merge_rows(rows))
+        self._density.update(rows)
         self._folding = self._folding and self._seen <= 2 * self._seen_at_fit
         if self._folding and (anchor := self._anchor):
             table = rows[0] if len(rows) == 1 else self.model.rows.table(rows)
             change = self.model.log_likelihood(anchor.points, self._density.size + 1, table)
-            self._folding = bool(np.vdot(change, change) < 1e100)
-            if self._folding:
-                anchor.change += change
+            self._folding = anchor.fold(change)
 
     def discount(self, factor: float) -> None:
         self._current = self._precise = False
-        self._density.table.weights[:] *= factor
+        self._density.discount(factor)
         if self._folding and self._anchor:
             self._anchor.discount(factor)
 
@@ -123,12 +120,12 @@ class Approximation(Belief):
 
     def _adopt(self, fitted: Gaussian) -> None:
         self._fitted = self.gaussian = fitted
-        if self._cut and self._diagonal:
+        if self._diagonal and fitted.factor.ndim == 2:
             self.gaussian = cut.decorrelate(fitted, self.model.space.walls)
 
     def _learn_allowance(self, folded: Gaussian, strain: float) -> None:
         """Allow the strain at which folding would have drifted just as far as it may."""
-        drift = distance(folded.dense() if self._cut else folded, self._fitted)
+        drift = distance(folded.dense() if self._fitted.factor.ndim == 2 else folded, self._fitted)
         change = min(max(strain / self._allowed * _DRIFT / max(drift, 1e-9), 0.5), 1.5)
         self._allowed = min(max(self._allowed * change, _LEAST_STRAIN), _MOST_STRAIN)
 
@@ -182,8 +179,9 @@ class Approximation(Belief):
             anchor = fit(density, design, start, tolerance)
             if anchor.converged or not cut.is_met(density, anchor, self.rng):
                 return anchor
-            self._cut, start, self._inside = True, anchor.frame, anchor.points[0]
+            start, self._inside = anchor.frame, anchor.points[0]
         anchor, self._inside = cut.fit(density, design.local, start, self._inside, self.rng)
+        self._cut = True
         return anchor
 
     def _fresh_start(self) -> Gaussian:

@@ -1,13 +1,17 @@
 """The log posterior and its gradient at many raw points."""
 
+from functools import cached_property
+
 import numpy as np
 
 from ppts.kernels.machine import Array
-from ppts.kernels.table import MergedTable
+from ppts.kernels.table import MergedTable, Table, merge_rows
 from ppts.model import CompiledModel
 
 # Points times cells of the table between two chances for Ctrl-C.
 _WORK = 50_000_000
+# A weight this small is what rounding or discounting left of a forgotten row.
+_FORGOTTEN = 1e-9
 
 
 class Density:
@@ -21,8 +25,24 @@ class Density:
 
     def __init__(self, model: CompiledModel) -> None:
         self.model, self.size = model, model.space.raw_size
-        self.table = MergedTable(model.rows.widths)
+        self._merged = MergedTable(model.rows.widths)
         self.evaluations = 0
+
+    @cached_property
+    def table(self) -> Table:
+        """The rows that count: even at no weight, an outlier's density could overflow."""
+        counts = self._merged.weights > _FORGOTTEN
+        return self._merged if counts.all() else self.model.rows.table(self._merged.rows()[counts])
+
+    def update(self, rows: Array) -> None:
+        """Take in rows; a negative weight takes an earlier row out."""
+        self._merged.merge(rows if len(rows) == 1 else merge_rows(rows))
+        vars(self).pop("table", None)
+
+    def discount(self, factor: float) -> None:
+        """Multiply the weight of every row so far."""
+        self._merged.weights[:] *= factor
+        vars(self).pop("table", None)
 
     def __call__(self, points: Array) -> tuple[Array, Array]:
         """Return the posterior's results, and the likelihood's part of them."""

@@ -4,7 +4,9 @@ A pickle will not do: it names a function without its code, and its bytes depend
 objects happen to be identical. Comments, line numbers and paths do not count.
 """
 
+import copyreg
 import dis
+import gc
 import hashlib
 import importlib
 import importlib.util
@@ -14,7 +16,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property
 from pathlib import Path
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -89,6 +91,11 @@ class Digest:
             return [thing.func]
         if isinstance(thing, weakref.ref):
             return [thing()]
+        if isinstance(thing, GeneratorType):
+            frame = thing.gi_frame
+            return [thing.gi_code, frame and (frame.f_lasti, dict(frame.f_locals))]
+        if isinstance(thing, np.ufunc):  # No attribute gives the function behind a frompyfunc.
+            return [thing.__name__, [each for each in gc.get_referents(thing) if callable(each)]]
         if isinstance(thing, np.vectorize):
             return [thing.pyfunc, thing.otypes, thing.excluded, thing.signature]
         if self.is_library(kind.__module__) and hasattr(thing, "__wrapped__"):
@@ -100,8 +107,9 @@ class Digest:
     def _object_parts(self, thing: Any) -> list[Any]:
         if thing is np.random.mtrand._rand:  # SciPy's distributions hold it, seeded by the clock.
             return []
+        reduce: Any = copyreg.dispatch_table.get(type(thing))
         try:
-            reduced = thing.__reduce_ex__(4)
+            reduced = reduce(thing) if reduce else thing.__reduce_ex__(4)
         except (TypeError, ValueError):  # It refuses to be pickled, as an open file or a lock does.
             return [type(thing), attributes(thing)]
         if isinstance(reduced, str):

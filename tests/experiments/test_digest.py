@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import subprocess
 import sys
 from collections import defaultdict
@@ -19,7 +20,7 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
-from scipy import stats
+from scipy import interpolate, special, stats
 
 import ppts
 from ppts import experiments as ex
@@ -200,6 +201,11 @@ THINGS = {
     "model": holding_a_model,
     "default": lambda k: defaultdict(lambda: k),
     "partial": lambda k: functools.partial(np.add, k),
+    "ufunc": lambda k: (special.expit, special.ndtr)[k],
+    "own ufunc": lambda k: np.frompyfunc(lambda x: x + k, 1, 1),
+    "pattern": lambda k: re.compile("ab"[k]),
+    "generator": lambda k: (day for day in range(k + 5)),
+    "spline": lambda k: interpolate.CubicSpline([0, 1, 2], [0, k, 0]),
     "vectorised": lambda k: np.vectorize(abs, otypes=[(int, float)[k]]),
     "index": lambda k: pd.DataFrame({"x": [1, 2]}, index=[k, 5]),
     "categories": lambda k: pd.DataFrame({"x": pd.Categorical(["a"], ["a", "bc"[k]])}),

@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -20,12 +21,14 @@ from ppts.diagnostics.groups import chosen_groups, extra_groups
 from ppts.kernels.machine import Array
 from ppts.loop import traces
 from ppts.loop.chooser import PROPENSITY_DRAWS, Choice, Chooser
+from ppts.loop.extremes import Forbidden, unlikely
 from ppts.loop.history import History
 from ppts.loop.intake import Intake
 from ppts.loop.learner import Learner, Memory
 from ppts.loop.ledger import Ledger
 from ppts.loop.offer import Offer
-from ppts.loop.rules import chances_of_best, chances_of_top
+from ppts.loop.rules import best_means, chances_of_best, chances_of_top, losses, merits
+from ppts.loop.screen import Screen, redraw
 from ppts.model import CompiledModel
 from ppts.samplers import Sampler, SamplerWarning, Stats
 
@@ -49,6 +52,7 @@ class Agent:
         Columns that arrive with the outcome, each with the value to assume until then.
     reward : str, optional
         The variable to maximise: by default ``"reward"``, else the only observed variable's mean.
+        Where it is ``-inf`` the action is forbidden.
     sampler : str or Sampler
         ``"auto"``, ``"exact"``, ``"mcmc"``, ``"advi"``, ``"fullrank_advi"``, ``"laplace"``,
         ``"pymc"``, or an object from `ppts.samplers`.
@@ -56,7 +60,7 @@ class Agent:
     rule : {"thompson", "greedy", "bayes_ucb", "top_two"}
         How the posterior becomes a decision.
     floor : float
-        The least chance that each of finitely many actions has of being chosen.
+        The least chance that each of finitely many actions has of being chosen, unless forbidden.
     window : int, optional
         Learn from this many latest rows only.
     discount : float, optional
@@ -96,7 +100,7 @@ class Agent:
         chooser, memory = Chooser(rule, floor), Memory(window, discount)
         self.model = _compile(model, self.actions, context, exposure, reward)
         self.intake = Intake(self.model, exposure or {})
-        self._ledger = Ledger(self.intake)
+        self._ledger, self._screen = Ledger(self.intake), Screen(self.model)
         history = History(self.model.rows)
         history.append(self.intake.starting_rows())
         self._configure(sampler, seed, chooser, memory, history)
@@ -132,9 +136,14 @@ class Agent:
         offer.situate(situation)
         if propensity or not self._plain:
             return self._decide(offer, situation[None], [known], propensity)[0]
+        if self._screen.needed:
+            self._screen.check(self.learner, offer, situation[None])
         belief = self.learner.belief
         point = belief.draw()
-        action, index, row, _ = offer.best(point, belief.rng)
+        try:
+            action, index, row, _ = offer.best(point, belief.rng)
+        except Forbidden:
+            return self._decide(offer, situation[None], [known], False)[0]
         if belief.trouble:
             self._warn()
         return self._ledger.open(action, index, row, point, known)
@@ -173,15 +182,16 @@ class Agent:
                 f"k={k} must be from 1 to the number of listed actions: {offer.actions}."
             )
         offer.situate(situation)
-        point = self.learner.belief.draw()
-        [rewards] = offer.rewards(point[None])
+        self._screen.check(self.learner, offer, situation[None], k)
+        point = redraw(self.learner.belief, offer, k)
+        [rewards] = offer.checked_rewards(point[None], ranked=True)
         ranked = np.lexsort((self.learner.rng.random(len(rewards)), -rewards))[:k].tolist()
         self._warn()
         choices = [Choice(offer.actions.action(i), i, offer.row(i), point) for i in ranked]
         if propensity:
             others = self.learner.panel(PROPENSITY_DRAWS - 1)
-            counts = offer.average(lambda rewards: chances_of_top(rewards, k), others) * len(others)
-            chances = ((counts + 1) / PROPENSITY_DRAWS).clip(max=1).tolist()
+            shares, count = offer.average(partial(chances_of_top, k=k), others, k, ranked=True)
+            chances = ((shares * count + 1) / (count + 1)).clip(max=1).tolist()
             choices = [choice._replace(propensity=chances[choice.position]) for choice in choices]
         return self._ledger.open_each(zip(*choices, strict=True), [dict(known) for _ in choices])
 
@@ -301,8 +311,13 @@ class Agent:
         return traces.by_action(name, values, offer.actions)
 
     def probability_best(self, context: Context = None, *, actions: Any = None) -> pd.Series:
-        """Estimate each action's chance of having the best expected reward."""
-        return self._per_action("probability_best", chances_of_best, context, actions)
+        """Estimate each action's chance of having the best expected reward.
+
+        Draws that forbid every action do not count, here or in `expected_loss`.
+        """
+        offer = self._finite(context, actions)
+        chances, _ = offer.average(chances_of_best, self._many_draws(), ranked=True)
+        return pd.Series(chances, offer.actions.index(), name="probability_best")
 
     def propensities(self, contexts: Any = 1, *, actions: Any = None) -> Array:
         """Estimate each action's chance of being chosen next, under the rule and the floor.
@@ -314,23 +329,30 @@ class Agent:
         return self._chooser.chances(self.learner, offer, situations, self._ledger.next_id)
 
     def expected_loss(self, context: Context = None, *, actions: Any = None) -> pd.Series:
-        """Estimate the reward lost in each round by settling on each action now."""
-        return self._per_action("expected_loss", _loss, context, actions)
+        """Estimate the reward lost in each round by settling on each action now.
+
+        It is infinite for an action that may be forbidden.
+        """
+        offer = self._finite(context, actions)
+        lost, _ = offer.average(losses, self._many_draws())
+        return pd.Series(lost, offer.actions.index(), name="expected_loss")
 
     def recommend(
         self, context: Context = None, *, actions: Any = None, rough: bool = False
     ) -> dict[str, Any]:
         """Return the action with the best posterior mean reward; of an interval, on a grid.
 
-        With ``rough`` the mean is over the draws that the sampler already holds, which costs no
-        pass over the rows.
+        Only the actions that are least often forbidden compete, and they must be allowed more
+        often than not. With ``rough`` the mean is over the draws that the sampler already holds,
+        which costs no pass over the rows.
         """
-        if rough:
-            offer = self._finite(context, actions)
-            losses = offer.average(_loss, self.learner.view.cloud(PROPENSITY_DRAWS // 2))
-            return offer.actions.action(int(losses.argmin()))
-        best = int(self.expected_loss(context, actions=actions).argmin())
-        return self.offer(actions).grid.actions.action(best)
+        offer = self._finite(context, actions)
+        points = self.learner.view.cloud(PROPENSITY_DRAWS // 2) if rough else self._many_draws()
+        (allowed, means), count = offer.average(merits, points)
+        best = int(best_means(allowed, means).argmax())
+        if (chance := allowed[best] * count / len(points)) <= 0.5:
+            raise unlikely(self.model, offer.actions.action(best), chance)
+        return offer.actions.action(best)
 
     def clone(self, **changes: Any) -> Self:
         """Return an agent with the same model, history and open decisions, and its own draws.
@@ -353,7 +375,7 @@ class Agent:
         if seed is None:
             self._clones += 1
             seed = [*self._clone_seed, self._clones]
-        twin._ledger = self._ledger.copy()
+        twin._ledger, twin._screen = self._ledger.copy(), copy.copy(self._screen)
         twin._configure(sampler, seed, chooser, memory, self.learner.history.copy())  # type: ignore[arg-type]
         return twin
 
@@ -369,6 +391,7 @@ class Agent:
         self, offer: Offer, situations: Array, contexts: list[dict[str, Any]], propensity: bool
     ) -> list[Decision]:
         self._chooser.check(offer, propensity)
+        self._screen.check(self.learner, offer, situations)
         number = self._ledger.next_id
         choices = self._chooser.choose(self.learner, offer, situations, number, propensity)
         self._warn()
@@ -384,10 +407,8 @@ class Agent:
         offer.situate(situation)
         return offer
 
-    def _per_action(self, name: str, statistic: Any, context: Context, actions: Any) -> pd.Series:
-        offer = self._finite(context, actions)
-        values = offer.average(statistic, self.learner.view.draws(2 * PROPENSITY_DRAWS))
-        return pd.Series(values, offer.actions.index(), name=name)
+    def _many_draws(self) -> Array:
+        return self.learner.view.draws(2 * PROPENSITY_DRAWS)
 
     def __repr__(self) -> str:
         lines = {"actions": self.actions}
@@ -402,10 +423,6 @@ class Agent:
         }
         shown |= {name: value for name, value in settings.items() if value != "thompson"}
         return "\n".join(["Agent", *(f"  {key:<9}{text}" for key, text in shown.items() if text)])
-
-
-def _loss(rewards: Array) -> Array:
-    return rewards.max(axis=1).mean() - rewards.mean(axis=0)
 
 
 def _compile(

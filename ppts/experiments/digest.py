@@ -11,7 +11,9 @@ import pandas as pd
 from ppts._digest import Digest, attributes
 
 # What a run replaces, and what follows from an agent's other attributes.
-_NOT_SETTINGS = ("_clone_seed", "_clones", "_warned", "_ledger", "_offer", "intake", "learner")
+_NOT_SETTINGS = (
+    "_clone_seed", "_clones", "_warned", "_ledger", "_offer", "_screen", "intake", "learner",
+)  # fmt: skip
 
 
 def digest(thing: object) -> str:

@@ -1,5 +1,6 @@
 """One policy in one world: the only loop of an experiment."""
 
+import math
 import threading
 import traceback
 import warnings
@@ -136,7 +137,7 @@ def play(
         action = decision.action
         best = world.best(context, standing if offered is None else offered, round)  # type: ignore[arg-type]
         log.best.append(best)
-        log.expected.append(world.expected(action, context, round))
+        log.expected.append(_expected(world, action, context, round))
         outcome = world.outcome(outcome_rng, action, context, round)
         log.actions.append(action)
         log.outcomes.append(outcome)
@@ -159,7 +160,18 @@ def play(
         # An agent's thousands of fresh draws could cost more than the whole run.
         options = {"rough": True} if is_agent(policy) else {}
         action = policy.recommend(context, actions=actions, **options)
-    log.simple_regret = best - world.expected(action, context, round)
+    log.simple_regret = best - _expected(world, action, context, round)
+
+
+def _expected(world: FullWorld, action: Any, context: Any, round: int) -> float:
+    expected = world.expected(action, context, round)
+    # Before an outcome is drawn from it, and refused for another reason.
+    if isinstance(expected, float) and not math.isfinite(expected):
+        raise ValueError(
+            f"in round {round} the policy chose {action}, whose true reward is {expected}, but "
+            "regret needs finite numbers. Give a forbidden action a finite penalty"
+        )
+    return expected
 
 
 def _offer(

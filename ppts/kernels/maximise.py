@@ -37,12 +37,16 @@ def _best_position(values: Array, slack: float, stream: Any) -> int:
 def best_row(reward: int, point: Array, data: Array, values: Array, stream: Any) -> int:
     """Fill ``values`` with each row's reward and return the best row.
 
-    Where row ``i`` has no reward, return ``-1 - i``.
+    Return -1, having drawn nothing, if a reward is NaN or the best is infinite.
     """
     evaluate(reward, point, data, len(values), 0, len(values), values)
-    for i in range(len(values)):
-        if np.isnan(values[i]):
-            return -1 - i
+    allowed = False
+    for value in values:
+        if not value < np.inf:
+            return -1
+        allowed |= value > -np.inf
+    if not allowed:
+        return -1
     return _best_position(values, 0.0, stream)
 
 
@@ -178,8 +182,9 @@ def best_point(
     for i in range(count):
         first, drop = i - i % len(starts), 0.0
         for neighbour in neighbours[i - first]:
+            # The fall to a forbidden neighbour says nothing of the slope.
             gap = values[i] - values[first + neighbour]
-            drop = np.nan if gap < 0.0 else (gap if gap > drop else drop)
+            drop = np.nan if gap < 0.0 else (gap if drop < gap < np.inf else drop)
         hopes[i] = values[i] + drop * len(directions)
     found = np.empty(_PEAKS)
     owners = np.empty(_PEAKS, np.int64)

@@ -14,6 +14,8 @@ from ppts.live.limits import MAX_ARMS, MAX_POLICY_CELLS, check_limit
 
 ENOUGH_ROWS = 30
 ENOUGH_EVENTS = 5
+# The intervals take powers of the weighted rewards, which must not overflow.
+MAX_REWARD = 1e100
 
 
 class SupportWarning(UserWarning):
@@ -200,7 +202,7 @@ def _usable(
     rewards, chances = read_numbers(log[reward], "."), read_numbers(log[propensity], ".")
     usable = ~(np.isnan(rewards) | np.isnan(chances))
     faults = {name: (log[name].isna().to_numpy() & usable, "a value") for name in given}
-    faults[reward] = np.isinf(rewards), "a finite reward"
+    faults[reward] = np.abs(rewards) > MAX_REWARD, f"a finite reward, within ±{MAX_REWARD:g}"
     faults[propensity] = (chances <= 0) | (chances > 1), "a chance above 0 and at most 1"
     for name, (bad, wanted) in faults.items():
         if bad.any():

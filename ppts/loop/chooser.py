@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppts.kernels.machine import Array
+from ppts.loop.extremes import Forbidden
 from ppts.loop.learner import Learner
 from ppts.loop.offer import Offer
 from ppts.loop.rules import RULES, chances_of_best
+from ppts.loop.screen import redraw
 
 PROPENSITY_DRAWS = 2000
 _RULE_DRAWS = 256
@@ -27,7 +30,7 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class Chooser:
-    """A rule, mixed with uniform play so that each action has a chance of at least ``floor``."""
+    """A rule, mixed with uniform play so that each allowed action has a chance of ``floor``."""
 
     rule: str = "thompson"
     floor: float = 0.0
@@ -61,8 +64,11 @@ class Chooser:
         if self.rule != "thompson":
             return zip(*self._by_rule(learner, offer, situations, number, propensity), strict=True)
         belief = learner.belief
-        points = belief.draw()[None] if len(situations) == 1 else belief.draws(len(situations))
-        choices = offer.best_each(points, situations, learner.rng)
+        # A copy, as a point may be replaced.
+        points = np.array(
+            [belief.draw()] if len(situations) == 1 else belief.draws(len(situations))
+        )
+        choices = offer.best_each(points, situations, learner.rng, lambda: redraw(belief, offer))
         if not (self.floor or propensity):
             return *choices, list(points), [None] * len(points)
         each = map(Choice, *choices, points)
@@ -75,11 +81,10 @@ class Chooser:
         shares = np.empty((len(situations), offer.table.size))
         for share, situation in zip(shares, situations, strict=True):
             offer.situate(situation)
-            if thompson:
-                share[:] = offer.average(chances_of_best, points)
-            else:
-                share[:] = RULES[self.rule](offer.rewards(points), number + 1)
-        return self._with_floor(shares, offer.table.size)
+            share[:] = (
+                self._sampled(offer, points)[0] if thompson else self._ruled(offer, points, number)
+            )
+        return shares
 
     def _adjusted(
         self,
@@ -95,17 +100,19 @@ class Chooser:
             if last != situation.tobytes():
                 last = situation.tobytes()
                 offer.situate(situation)
-                wins = (
-                    None if others is None else offer.average(chances_of_best, others) * len(others)
-                )
-            winner = choice.position
+                if others is not None:
+                    shares, count = self._sampled(offer, others)
+            own = self.floor + (1 - self.floor * size)
             if self.floor and learner.rng.random() < self.floor * size:
                 index = int(learner.rng.integers(size))
-                choice = Choice(offer.actions.action(index), index, offer.row(index), choice.point)
-            if wins is not None:
+                point: Any = choice.point
+                row = offer.row(index)
+                if index != choice.position and offer.model.reward(point[None], 1, row) > -np.inf:
+                    choice, own = Choice(offer.actions.action(index), index, row, point), self.floor
+            if others is not None:
                 # Counting the decision's own draw keeps its action's chance above zero.
-                share = (wins[choice.position] + (choice.position == winner)) / PROPENSITY_DRAWS
-                choice = choice._replace(propensity=float(self._with_floor(share, size)))
+                share = (shares[choice.position] * count + own) / (count + 1)
+                choice = choice._replace(propensity=min(float(share), 1.0))
             yield choice
 
     def _by_rule(
@@ -114,8 +121,7 @@ class Chooser:
         grid, points = offer.grid, learner.belief.cloud(_RULE_DRAWS)
         for position, situation in enumerate(situations, number):
             grid.situate(situation)
-            chances = RULES[self.rule](grid.rewards(points), position + 1)
-            totals = (chances := self._with_floor(chances, len(chances))).cumsum()
+            totals = (chances := self._ruled(grid, points, position)).cumsum()
             index = int(totals.searchsorted(totals[-1] * learner.rng.random(), "right"))
             yield Choice(
                 grid.actions.action(index),
@@ -125,5 +131,16 @@ class Chooser:
                 float(chances[index]) if propensity else None,
             )
 
-    def _with_floor(self, shares: Any, size: int) -> Any:
-        return self.floor + (1 - self.floor * size) * shares
+    def _sampled(self, offer: Offer, points: Array) -> tuple[Array, int]:
+        """Return each action's chance under Thompson sampling, and how many points counted."""
+        return offer.average(partial(chances_of_best, floor=self.floor), points, ranked=True)
+
+    def _ruled(self, offer: Offer, points: Array, number: int) -> Array:
+        """Return each action's chance, under another rule, in the decision after ``number``."""
+        if not len(rewards := offer.checked_rewards(points)):
+            raise Forbidden.of(offer.model)
+        shares = RULES[self.rule](rewards, number + 1)
+        if not self.floor:
+            return shares
+        floors = self.floor * (rewards > -np.inf).mean(axis=0)
+        return floors + (1 - floors.sum()) * shares

@@ -1,6 +1,6 @@
 """An action set laid out for a compiled model: every action's reward, and the best action."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,10 @@ from ppts.actions import MAX_ACTIONS, ActionSet
 from ppts.kernels.machine import Array, stream_of
 from ppts.kernels.maximise import best_point, best_row, best_rows
 from ppts.kernels.table import Table
+from ppts.loop.extremes import Forbidden, logarithm, overflowed, ranks, undefined
 from ppts.model import CompiledModel, RowError
+
+type Best = tuple[dict[str, Any], int | None, Array, float]
 
 
 class Offer:
@@ -23,6 +26,9 @@ class Offer:
     base : array
         A flat row that holds the default exposures.
     """
+
+    # Whether it is the grid of continuous actions.
+    _searched = False
 
     def __init__(self, model: CompiledModel, actions: ActionSet, base: Array) -> None:
         self.model, self.actions, self._base = model, actions, base
@@ -58,14 +64,57 @@ class Offer:
         """Return the expected reward of each action of a finite set, at each point."""
         return self.model.reward(points, self.table.size, self.table)
 
-    def average(self, statistic: Callable[[Array], Array], points: Array) -> Array:
-        """Average a statistic of the rewards over points, a few million rewards at a time."""
-        parts = np.array_split(points, min(len(points), 1 + len(points) * self.table.size // 2**22))
-        return sum(statistic(self.rewards(part)) * len(part) for part in parts) / len(points)  # type: ignore[return-value]
+    def checked_rewards(self, points: Array, wanted: int = 1, ranked: bool = False) -> Array:
+        """Return `rewards` that can be compared, at the points that allow ``wanted`` actions.
+
+        With ``ranked`` only their order under each point is kept, which an overflow survives.
+        """
+        rewards = self.rewards(points)
+        if np.isfinite(rewards).all():
+            return rewards
+        if self._searched:  # The search passes over NaN, and so does its grid.
+            rewards = np.fmax(rewards, -np.inf)
+        if np.isnan(rewards).any():
+            raise undefined(self.actions.action(int(np.isnan(rewards).any(axis=0).argmax())))
+        for draw in np.flatnonzero((rewards == np.inf).sum(axis=1) > ranked):
+            over = np.flatnonzero(rewards[draw] == np.inf)
+            if ranked:
+                [logs] = logarithm(self.model)(points[[draw]], self.table.size, self.table)
+            if not ranked or (~np.isfinite(logs[over])).sum() > 1:
+                raise overflowed(self.model, [self.actions.action(i) for i in over[:2].tolist()])
+            rewards[draw] = ranks(rewards[draw], logs)
+        return rewards[(rewards > -np.inf).sum(axis=1) >= wanted]
+
+    def average(
+        self,
+        statistic: Callable[[Array], Array],
+        points: Array,
+        wanted: int = 1,
+        ranked: bool = False,
+    ) -> tuple[Array, int]:
+        """Average a statistic of `checked_rewards`, a few million at a time; count their points."""
+        pieces = min(len(points), 1 + len(points) * self.table.size // 2**22)
+        total: Any = 0.0
+        count = 0
+        for part in np.array_split(points, pieces):
+            if len(rewards := self.checked_rewards(part, wanted, ranked)):
+                total = total + statistic(rewards) * (len(rewards) / len(points))
+                count += len(rewards)
+        if not count:
+            raise Forbidden.of(self.model, wanted)
+        return total * (len(points) / count), count
+
+    def allows(self, point: Array, wanted: int = 1) -> bool:
+        """Whether a point leaves at least ``wanted`` of the candidates unforbidden."""
+        rewards = self.rewards(point[None])
+        searched = self.actions.continuous or self._searched
+        return bool((rewards > -np.inf if searched else rewards != -np.inf).sum() >= wanted)
 
     @cached_property
     def _grid(self) -> "Offer":
-        return Offer(self.model, self.actions.grid(len(self.actions.region.starts)), self._base)
+        grid = Offer(self.model, self.actions.grid(len(self.actions.region.starts)), self._base)
+        grid._searched = True
+        return grid
 
     @property
     def grid(self) -> "Offer":
@@ -76,35 +125,60 @@ class Offer:
         """Return the flat row of one action of a finite set."""
         return self._rows[index].copy()
 
-    def best(
-        self, point: Array, rng: np.random.Generator
-    ) -> tuple[dict[str, Any], int | None, Array, float]:
-        """Return the best action at a point, its index, its flat row and its reward."""
+    def best(self, point: Array, rng: np.random.Generator) -> Best:
+        """Return the best action at a point, its index, its flat row and its reward.
+
+        Raises `Forbidden` if the point allows none.
+        """
         reward, data, stream = self.model.reward.address, self.table.data, stream_of(rng)
         if not self.actions.continuous:
             index = best_row(reward, point, data, self._values, stream)
             if index < 0:
-                raise _no_reward(self.actions.action(-1 - index))
+                index = self._best_of_extremes(point, rng)
             return self.actions.action(index), index, self.row(index), self._values[index]
-        index, place, value = best_point(
-            reward, point, data, self._rows, self._slots, self._region, stream
-        )
+        search = point, data, self._rows, self._slots, self._region, stream
+        index, place, value = best_point(reward, *search)
         if index < 0:
-            raise _no_reward("every action")
+            raise undefined("every action")
+        if value == -np.inf:
+            raise Forbidden.of(self.model)
+        if value == np.inf:
+            found = self.actions.action(index, place)
+            index, place, log = best_point(logarithm(self.model).address, *search)
+            if not np.isfinite(log):
+                raise overflowed(self.model, [found])
         row = self.row(index)
         row[self._slots] = place
         return self.actions.action(index, place), None, row, value
 
+    def _best_of_extremes(self, point: Array, rng: np.random.Generator) -> int:
+        if not len(rewards := self.checked_rewards(point[None], ranked=True)):
+            raise Forbidden.of(self.model)
+        return int(rng.choice(np.flatnonzero(rewards == rewards.max())))
+
     def best_each(
-        self, points: Array, situations: Array, rng: np.random.Generator
+        self,
+        points: Array,
+        situations: Array,
+        rng: np.random.Generator,
+        redraw: Callable[[], Array],
     ) -> tuple[Sequence[dict[str, Any]], Sequence[int | None], Sequence[Array]]:
-        """Return the best actions, their indices and flat rows, for points each in a context."""
+        """Return the best actions, their indices and flat rows, for points each in a context.
+
+        A point that allows no action is replaced, in place, by what ``redraw`` gives.
+        """
+
+        def alone(position: int) -> Best:
+            self.situate(situations[position])
+            try:
+                return self.best(points[position], rng)
+            except Forbidden:
+                pass
+            points[position] = redraw()
+            return self.best(points[position], rng)
+
         if self.actions.continuous or self.model.rows.has_derived or len(points) == 1:
-            found = []
-            for point, situation in zip(points, situations, strict=True):
-                self.situate(situation)
-                found.append(self.best(point, rng)[:3])
-            return tuple(zip(*found, strict=True))  # type: ignore[return-value]
+            return tuple(zip(*(alone(i)[:3] for i in range(len(points))), strict=True))  # type: ignore[return-value]
         spans = np.array([(c.cells.start, c.cells.stop) for c in self._context], int).reshape(-1, 2)
         indices, address = np.empty(len(points), int), self.model.reward.address
         table, stream = (self.table.data, self._values), stream_of(rng)
@@ -112,8 +186,8 @@ class Offer:
         for start in range(0, len(points), chunk):
             some = slice(start, start + chunk)
             best_rows(address, points[some], situations[some], spans, *table, indices[some], stream)
-        if indices.min() < 0:
-            raise _no_reward(self.actions.action(-1 - indices.min()))
+        for position in np.flatnonzero(indices < 0).tolist():
+            indices[position] = alone(position)[1]
         rows = self._rows[indices]
         for column in self._context:
             rows[:, column.cells] = situations[:, column.cells]
@@ -139,9 +213,3 @@ class Offer:
         candidates = self._rows.repeat(len(region.starts), axis=0)
         candidates[:, self._slots] = np.tile(region.starts, (len(self._rows), 1))
         return candidates
-
-
-def _no_reward(action: Mapping[str, Any] | str) -> ValueError:
-    return ValueError(
-        f"The model's reward is NaN for {action}. Keep the actions where the reward is defined."
-    )

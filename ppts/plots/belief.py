@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ppts.actions import ActionSet
+from ppts.loop.rules import chances_of_best
 
 if TYPE_CHECKING:
     from ppts.agent import Agent
@@ -74,8 +75,17 @@ def plot_belief(
             raise ValueError(f"{variable!r} must be one number for each row to be plotted.")
         return values.reshape(-1, len(x))[:, order]
 
-    rewards = predicted(None)
+    # As in the search, an action with no reward is never the best.
+    rewards = np.fmax(predicted(None), -np.inf)
+    if (over := np.flatnonzero((rewards == np.inf).any(axis=0))).size:
+        raise ValueError(
+            f"The reward is inf at {column}={x[over[0]]:g} under some draws, so it cannot be "
+            "plotted. If it overflows, narrow the prior or plot fewer actions."
+        )
+    chances = chances_of_best(np.ascontiguousarray(rewards))
     curves = rewards if name == agent.model.reward_name else predicted(name)
+    # The curve breaks off where any draw is infinite, for so is the mean.
+    curves = np.where(np.isfinite(curves), curves, np.nan)
 
     if ax is None:
         _, ax = plt.subplots(layout="constrained")
@@ -90,7 +100,7 @@ def plot_belief(
         ax.plot(x, [truth(value) for value in x], "k--", label="truth")
     fixed = {key: value for key, value in grid.action(0).items() if key != column}
     _plot_rows(ax, agent, column, name, {**fixed, **(context or {})})
-    _plot_best(ax, x, rewards)
+    _plot_best(ax, x, chances)
     ax.set_xlabel(column, parse_math=False)
     ax.set_ylabel(name, parse_math=False)
     ax.legend(fontsize="x-small", bbox_to_anchor=(0, BEST_HEIGHT, 1, 1 - BEST_HEIGHT))
@@ -126,9 +136,7 @@ def _plot_rows(ax: Axes, agent: "Agent", column: str, name: str, fixed: Mapping[
         ax.plot(rows[column], [0.98] * len(rows), "|", transform=ax.get_xaxis_transform(), **style)
 
 
-def _plot_best(ax: Axes, x: np.ndarray, rewards: np.ndarray) -> None:
-    is_best = rewards == rewards.max(axis=1, keepdims=True)
-    chances = (is_best / is_best.sum(axis=1, keepdims=True)).mean(axis=0)
+def _plot_best(ax: Axes, x: np.ndarray, chances: np.ndarray) -> None:
     heights, edges = np.histogram(x, min(len(x), GRID // 3), weights=chances)
     bottom, top = ax.dataLim.intervaly
     ax.fill_between(

@@ -224,7 +224,7 @@ def _read_columns(
     """The columns that the sheet has, and its decimal mark where that is known."""
     check_decimal(decimal)
     labels = {
-        part: column.labels
+        part: column.labels and list(column.positions)
         for name, column in columns.items()
         for part in parts(name, column.shape)
     }

@@ -18,8 +18,9 @@ from ppts.decision import Decision
 from ppts.live.cells import read_numbers
 from ppts.live.limits import MAX_ARMS, MAX_BATCH, MAX_ROWS, check_limit
 from ppts.live.logs import ID, PROPENSITY, distinct_ids, rows_named
-from ppts.live.records import describe, to_cells, to_columns
+from ppts.live.records import Codec, describe
 from ppts.live.store import Record, Store
+from ppts.loop.learner import Memory
 from ppts.model import RowError
 
 
@@ -50,6 +51,7 @@ class Study:
         self._entropy = int(self._agent.learner.rng.integers(2**63))
         self._drawing_process: int | None = None
         self._revision = 0
+        self._codec = Codec(self._columns, {})
         self._store = Store(path)
         try:
             self._open()
@@ -89,11 +91,13 @@ class Study:
                     self._check_room(1)
                     row = self._intake.action_row(asked.action, asked.context)
                 else:
-                    [row] = self._intake.table_rows(to_columns(self._columns, [[record.cells]]))
+                    [row] = self._intake.table_rows(self._codec.to_columns([[record.cells]]))
                 rows = self._intake.completed(row, outcome, action, fresh)
-                [cells] = to_cells(self._columns, rows)
+                self._check_jointly(rows)
+                [cells] = self._codec.to_cells(rows)
                 # The propensity is the chosen action's, and says nothing of another.
-                obeyed = all(np.array_equal(cells[n], value) for n, value in asked.action.items())
+                chosen = self._codec.to_file(asked).action
+                obeyed = all(np.array_equal(cells[name], value) for name, value in chosen.items())
                 still_open = len(cells) < len(self._columns)
                 self._store.tell(asked.id, cells, asked.propensity if obeyed else None, still_open)
 
@@ -108,6 +112,10 @@ class Study:
             checked = self._intake.table_rows(rows)
         ids, chances = (self._beside(rows, name, len(checked)) for name in (ID, PROPENSITY))
         ids, chances = distinct_ids(ids), read_numbers(chances, ".")
+        with self._store.lock:
+            if not self._agent.model.space.continuous:
+                self._catch_up()
+                self._check_jointly(checked)
         with self._store.writing():
             self._check_room(len(checked))
             if (known := self._store.first_known_id(ids.dropna().tolist())) is not None:
@@ -117,7 +125,7 @@ class Study:
                     "these are other decisions."
                 )
             given = ids.to_numpy(object, na_value=None), chances.tolist()
-            self._store.add_rows(zip(to_cells(self._columns, checked), *given, strict=True))
+            self._store.add_rows(zip(self._codec.to_cells(checked), *given, strict=True))
 
     @property
     def history(self) -> pd.DataFrame:
@@ -128,7 +136,7 @@ class Study:
     def pending(self) -> list[Decision]:
         """The decisions that still lack an outcome, oldest first, without their draws."""
         with self._store.reading():
-            return self._store.pending()
+            return list(map(self._codec.from_file, self._store.pending()))
 
     @property
     def log(self) -> pd.DataFrame:
@@ -200,9 +208,11 @@ class Study:
                 if self._store.is_new():  # Unless another process has just made it.
                     self._store.create({"columns": columns})
                     self._check_room(len(held))
-                    self._store.add_rows((row, None, None) for row in to_cells(self._columns, held))
+                    self._store.add_rows((row, None, None) for row in self._codec.to_cells(held))
         with self._store.reading():
-            if (stored := self._store.setting("columns")) != columns:
+            stored = self._store.setting("columns")
+            self._codec = Codec(self._columns, stored)
+            if stored != describe(self._codec.stored):
                 raise ValueError(
                     f"{self.path} has the columns {stored}, and this agent has {columns}. "
                     "Keep the study's columns, or start a new study."
@@ -217,7 +227,7 @@ class Study:
     def _starts_with(self, held: np.ndarray) -> bool:
         if self._store.state()[0] < len(held):
             return False
-        stored = self._intake.table_rows(to_columns(self._columns, self._store.rows(0, len(held))))
+        stored = self._intake.table_rows(self._codec.to_columns(self._store.rows(0, len(held))))
         self._revision = self._store.state()[1]
         return np.array_equal(stored, held, equal_nan=True)
 
@@ -230,10 +240,10 @@ class Study:
             if revision == self._revision and count == known:
                 return
             revised = self._store.revised(known, self._revision) if known else []
-            new = count > known and to_columns(self._columns, self._store.rows(known, count))
+            new = count > known and self._codec.to_columns(self._store.rows(known, count))
         try:
             for row, cells in revised:
-                learner.amend(row, self._intake.table_rows(to_columns(self._columns, [[cells]])))
+                learner.amend(row, self._intake.table_rows(self._codec.to_columns([[cells]])))
             if new:
                 self._agent.observe(new)
         except RowError as error:
@@ -264,7 +274,7 @@ class Study:
             for decision in made:
                 self._agent.withdraw(decision)  # The file keeps the open decisions.
             with self._store.writing():
-                ids = self._store.add_decisions(made)
+                ids = self._store.add_decisions(list(map(self._codec.to_file, made)))
         return [replace(decision, id=id) for decision, id in zip(made, ids, strict=True)]
 
     def _find(self, given: Decision | int) -> Record:
@@ -272,6 +282,8 @@ class Study:
         if not isinstance(id, Integral):
             raise ValueError(f"Give tell a Decision or its id, a whole number, not {id!r}.")
         record = self._store.record(int(id)) if 0 <= int(id) < 2**63 else None
+        if record is not None:
+            record = record._replace(decision=self._codec.from_file(record.decision))
         if record is None or (isinstance(given, Decision) and not _same(given, record.decision)):
             raise ValueError(
                 f"Decision {id} is not this study's. Use observe for rows made elsewhere."
@@ -279,6 +291,12 @@ class Study:
         if not record.open:
             raise ValueError(f"Decision {id} was already told; each outcome counts once.")
         return record
+
+    def _check_jointly(self, rows: np.ndarray) -> None:
+        """Refuse rows that contradict the history, which could never be read back once stored."""
+        learner = self._agent.learner
+        if len(rows) and not learner.model.space.continuous and learner.memory == Memory():
+            learner.belief.check(rows)
 
     def _check_room(self, count: int) -> None:
         mend = "Aggregate the rows into a new study."

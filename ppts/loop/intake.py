@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ppts.actions import records
 from ppts.kernels.machine import Array, evaluate, kernel
 from ppts.loop.history import check_size
+from ppts.loop.refusal import refusal
 from ppts.model import CompiledModel, RowError
 from ppts.model.columns import Role
 
 MAX_BATCH = 1_000_000
 _WITNESSES = 400
+_REASONS = 40  # Points at which to look for the reason that a row is impossible.
 
 
 class Intake:
@@ -59,6 +62,8 @@ class Intake:
             column.write(row, values[name])
             # A copy, since users refill one array round after round.
             given[name] = np.array(values[name]) if column.shape else values[name]
+            if column.takes_positions:
+                [given[name]] = records({name: column.decode(row[None])}, 1)[0].values()
         return given
 
     def situation(self, context: Any) -> tuple[Array, dict[str, Any]]:
@@ -151,8 +156,16 @@ class Intake:
         labelled = {}
         for name, column in self.model.columns.items():
             if column.labels is not None:
-                names = dict(enumerate(column.labels))
-                labelled[name] = [names.get(position, position) for position in held[name].tolist()]
+                known = np.isin(held[name], range(len(column.labels)))
+                for row, *cell in np.argwhere(~known):
+                    raise RowError(
+                        f"The model's pm.Data {name!r} holds {held[name][row, *cell]}, but must "
+                        f"hold positions, from 0 to {len(column.labels) - 1}, as pm.sample needs. "
+                        "Give rows with labels to agent.observe.",
+                        name,
+                        int(row),
+                    )
+                labelled[name] = column.labels_at(held[name])
         return self.table_rows(held | labelled)
 
     def checked(self, rows: Array) -> Array:
@@ -186,32 +199,17 @@ class Intake:
             # The support may depend on the free variables, as that of Uniform(0, top) does.
             densities = likelihood(self._witnesses, 1, rows[start])[:, 0]
             if not np.isfinite(densities).any():
-                raise self._impossible(rows[start], start if numbered else None)
+                position = start if numbered else None
+                raise refusal(self.model, rows[start], self._witnesses[:_REASONS], position)
             self._point = self._witnesses[[np.isfinite(densities).argmax()]]
-
-    def _impossible(self, row: Array, position: int | None) -> RowError:
-        model = self.model
-        terms = [t for t in model.graph.terms if not np.isnan(row[model.rows.needed(t)]).any()]
-        with np.errstate(all="ignore"):
-            logps = [model.interpret(term.logp, self._point[0], row[None]) for term in terms]
-        term = terms[int(np.argmin([np.isfinite(logp).all() for logp in logps]))]
-        name = term.outcome or self._only_outcome.name
-        others = [other for other in model.graph.columns_read(term.logp) if other != name]
-        return RowError(
-            f"Outcome {model.rows.show(row, [name])} is outside the support of {term.name!r}"
-            + (f" given {model.rows.show(row, others)}" if others else "")
-            + ". Correct the value, or choose a likelihood that allows it.",
-            name,
-            position,
-        )
 
     @cached_property
     def _witnesses(self) -> Array:
         """Points of the prior, from its bulk to far out in its tails."""
         space, rng = self.model.space, np.random.default_rng(0)
-        raws = space.candidates(rng, _WITNESSES // 20)
-        points = [point for logp, point in map(space.inspect, raws) if np.isfinite(logp)]
-        return np.array([self.model.valid_point, *points])
+        # Not the start, whose round numbers can give a density that no point near it gives.
+        *raws, _ = space.candidates(rng, _WITNESSES // 20)
+        return np.array([self.model.valid_point, *space.possible(raws)])
 
 
 def _columns_of(data: Any) -> Any:

@@ -34,6 +34,8 @@ def evaluate(model: CompiledModel, name: str, points: Array, table: Table) -> Ar
     check_draws(points.shape[1], points.shape[0], size := int(np.prod(shape)))
     flat = points.reshape(-1, points.shape[-1])
     values = function(flat, size, table) if size else np.empty(0)
+    if size and (failed := np.isnan(values).all(axis=1)).any():
+        model.explain(name, flat[failed.argmax()], table.rows())
     return values.reshape(*points.shape[:2], *shape)
 
 

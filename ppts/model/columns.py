@@ -1,6 +1,7 @@
 """One column of a model's rows: what it may hold, and its labels."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -50,6 +51,10 @@ class Column:
         The range that the model can read, both ends included.
     labels : tuple or None
         The labels whose positions the model sees.
+    numbered : bool
+        Whether the labels are the numbers of a coord that the column indexes.
+    takes_positions : bool
+        Whether a position may be given for its label, which it cannot be mistaken for.
     """
 
     name: str
@@ -60,6 +65,8 @@ class Column:
     low: float = -math.inf
     high: float = math.inf
     labels: tuple[Any, ...] | None = None
+    numbered: bool = False
+    takes_positions: bool = False
 
     @cached_property
     def cells(self) -> slice:
@@ -67,8 +74,16 @@ class Column:
         return slice(self.offset, self.offset + math.prod(self.shape))
 
     @cached_property
-    def _positions(self) -> dict[Any, int]:
-        return {label: position for position, label in enumerate(self.labels or ())}
+    def positions(self) -> dict[Any, int]:
+        """The position of everything that may be given for a label."""
+        labels = self.labels or ()
+        own = {label: position for position, label in enumerate(labels)}
+        return own | {at: at for at in range(len(labels)) if self.takes_positions and at not in own}
+
+    @cached_property
+    def _labels(self) -> Array:
+        alike = {type(label) for label in self.labels or ()} in ({int}, {float})
+        return np.array(self.labels, dtype=None if alike else object)
 
     @cached_property
     def _unlimited(self) -> bool:
@@ -85,8 +100,8 @@ class Column:
             and not (self.integer and value % 1)
         ):
             row[self.offset] = value
-        elif isinstance(value, str) and value in self._positions:
-            row[self.offset] = self._positions[value]
+        elif isinstance(value, str | int | float) and value in self.positions and not self.shape:
+            row[self.offset] = self.positions[value]
         elif (
             type(value) is np.ndarray
             and value.dtype == float
@@ -130,20 +145,22 @@ class Column:
         """Return this column of flat rows as users see it."""
         values = rows[:, self.cells].reshape(len(rows), *self.shape)
         if self.labels is not None:
-            return np.array(self.labels, dtype=object)[values.astype(int)]
+            return self.labels_at(values)
         return values.astype(int) if self.integer and not np.isnan(values).any() else values.copy()
+
+    def labels_at(self, positions: Any) -> Array:
+        """Return the label at each position."""
+        return self._labels[np.asarray(positions, dtype=int)]
 
     def _numbers(self, values: Any) -> Array:
         if isinstance(values, np.ma.MaskedArray):
             values = np.ma.filled(values.astype(float), np.nan)
         elif isinstance(values, list) and values and isinstance(values[0], np.ma.MaskedArray):
             values = [np.ma.filled(np.ma.asarray(value, float), np.nan) for value in values]
-        try:
+        with suppress(ValueError):  # Ragged rows, of which the loop below names the first.
             array = np.asarray(values)
             if array.dtype.kind in "fiub":
                 return array.astype(float, copy=False)
-        except ValueError:
-            pass
         cells = []
         for row, value in enumerate(values):
             cell = np.asarray(np.nan if value is None or value is pd.NA else value)
@@ -160,15 +177,18 @@ class Column:
         return np.array(cells)
 
     def _look_up(self, values: Any) -> Array:
-        positions = np.empty(len(values))
-        for row, label in enumerate(np.asarray(values, dtype=object)):
+        given = np.asarray(list(values) if self.shape else values, dtype=object)
+        cells = given.ravel() if self.shape else given
+        positions = np.empty(len(cells))
+        for at, label in enumerate(cells):
             try:
-                positions[row] = self._positions[label]
+                positions[at] = self.positions[label]
             except (KeyError, TypeError):
-                known = list(self._positions)
+                known = self.labels or ()
                 listed = ", ".join(map(repr, known[:30])) + (", ..." if len(known) > 30 else "")
+                row = at * len(given) // len(cells)
                 self._refuse(repr(label), f"The known labels are {listed}.", row)
-        return positions
+        return positions.reshape(given.shape) if self.shape else positions
 
     def _refuse(self, value: str, mend: str, row: int | None) -> None:
         message = f"{self.role.capitalize()} column {self.name!r} cannot take {value}. {mend}"

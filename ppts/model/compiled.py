@@ -3,24 +3,25 @@
 import uuid
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 import pymc as pm
-import pytensor
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Variable
 
 from ppts.kernels.machine import Array
 from ppts.model.columns import Role
 from ppts.model.conjugate import Arms, Regression, States, closed_form
-from ppts.model.contract import check_rows_independent, trial_rows
+from ppts.model.contract import check_rows_independent, computable, trial_rows
 from ppts.model.fingerprint import digest
-from ppts.model.graphs import holds_nan, stabilise, substitute
+from ppts.model.gradient import with_gradient
+from ppts.model.graphs import holds_nan, substitute
 from ppts.model.layout import lay_out
 from ppts.model.limits import find_limits
-from ppts.model.native import Function, Native
-from ppts.model.outcomes import PlainOutcome
+from ppts.model.native import Function, Native, cause
+from ppts.model.outcomes import Drawer, PlainOutcome, is_valid
 from ppts.model.reader import ModelGraph
 from ppts.model.rows import RowFormat
 from ppts.model.space import Draw, Space
@@ -80,12 +81,15 @@ class CompiledModel:
         outputs = {term.name: term.logp for term in graph.terms}
         outputs[f"the expected {self.reward_name}"] = self._reward
         point = self.space.split(self.valid_point)
-        every = [*outputs.values(), *filter(graph.along_rows, graph.deterministics.values())]
+        every = [*outputs.values(), *graph.deterministics.values()]
         limits = find_limits(graph, every, point)
-        self.columns = lay_out(graph, labels, limits)
-        self.rows = RowFormat(graph, self.columns, limits, self.space.extremes(self.valid_point))
+        self.columns = lay_out(graph, labels, examples, limits)
+        self.rows = RowFormat(graph, self.columns, limits, self.space, self.valid_point)
         self._inputs = [*graph.values, *graph.inputs.values()]
-        self._probe = self._probe_rows(examples)
+        self.space.extremes()
+        self.rows.ranges.check_free()
+        rows = trial_rows(graph, self.rows, examples, np.random.default_rng(0))
+        self._probe = self._with_outcomes(computable(graph, self.rows, every, point, rows))
         check_rows_independent(graph, outputs, point, self.rows.unpack(self._probe))
         self._check_reward()
         self.reward = self.native([self._reward])
@@ -155,16 +159,31 @@ class CompiledModel:
         function = Function(self._inputs, [output])
         return function(*self.space.split(point), *self.rows.unpack(rows))[0]
 
+    def explain(self, name: str, point: Array, rows: Array) -> None:
+        """Raise what made compiled code give NaN for a variable, if that was an exception."""
+        self.rows.ranges.check_at(point, rows)
+        try:
+            self.interpret(self.graph.expectation(name), point, rows)
+        except Exception as error:
+            raise ValueError(f"{name!r} fails with {cause(error)}.") from error
+
     def simulate(self, point: Array, rows: Array, rng: np.random.Generator) -> None:
-        """Fill the outcome columns of flat rows with draws, each feeding the next."""
-        self._fill(self.simulators, point, rows, rng)
+        """Fill the outcome columns of flat rows with draws, each feeding the next.
+
+        They are NaN where the point gives them no distribution.
+        """
+        values, possible = self.space.split(point), True
+        for cells, drawer in self.simulators:
+            drawn = drawer([*values, *self.rows.unpack(rows)], rng) if possible else None
+            possible = drawn is not None
+            rows[:, cells] = np.nan if drawn is None else drawn.reshape(len(rows), -1)
 
     @cached_property
     def plain_outcome(self) -> PlainOutcome | None:
         """A quicker `simulate` for one row, where the only outcome suits it."""
         term, *others = self.graph.terms
         suits = not others and PlainOutcome.suits(term.rv)
-        return PlainOutcome(term.rv, self.native) if suits else None
+        return PlainOutcome(term.rv, is_valid(self.graph, term), self.native) if suits else None
 
     def check_can_simulate(self) -> None:
         """Refuse a model whose likelihood is more than draws of its outcomes."""
@@ -174,77 +193,61 @@ class CompiledModel:
                     f"The model cannot draw its own outcomes: {term.name!r} is a Potential on the "
                     "rows or reads its own outcome. Give simulate an environment."
                 )
-        try:
-            rng = np.random.default_rng(0)
-            self._fill(self._trial_drawers, self.valid_point, self._probe.copy(), rng)
-        except NotImplementedError as error:
-            raise ValueError(
-                "The model cannot draw its own outcomes. Give its CustomDist dist= or random=, "
-                "or give simulate an environment."
-            ) from error
+            if isinstance(error := self._trial_failures.get(term.name), NotImplementedError):
+                raise ValueError(
+                    f"The model cannot draw its own outcomes: {term.name!r} fails with "
+                    f"{cause(error)}. Give a CustomDist dist= or random=, or give simulate an "
+                    "environment."
+                ) from error
 
     @cached_property
-    def simulators(self) -> list[tuple[slice, Function]]:
+    def simulators(self) -> list[tuple[slice, Drawer]]:
         """Each outcome's cells, and the compiled function that draws them."""
-        return self._drawers(True)
-
-    @cached_property
-    def _trial_drawers(self) -> list[tuple[slice, Function]]:
-        return self._drawers(False)
-
-    def _drawers(self, compiled: bool) -> list[tuple[slice, Function]]:
         return [
-            (self.columns[term.outcome].cells, Function(self._inputs, [term.rv], compiled))
+            (self.columns[term.outcome].cells, Drawer(self.graph, term, compiled=True))
             for term in self.graph.terms
             if term.outcome is not None
         ]
 
-    def _fill(
-        self,
-        drawers: list[tuple[slice, Function]],
-        point: Array,
-        rows: Array,
-        rng: np.random.Generator,
-    ) -> None:
-        values = self.space.split(point)
-        for cells, function in drawers:
-            [drawn] = function(*values, *self.rows.unpack(rows), rng=rng)
-            rows[:, cells] = drawn.reshape(len(rows), -1)
-
     def _with_gradient(self, logp: Variable, columns: Mapping[Variable, int]) -> Native:
-        logp = stabilise(logp)
         moving = [free.raw for free in self.graph.free if not free.discrete]
-        gradients = pytensor.grad(logp, moving, disconnected_inputs="ignore") if moving else []
-        return Native(self.space.raws, columns, [logp, *gradients])
+        return Native(self.space.raws, columns, with_gradient(logp, moving))
 
     def _find_valid_point(self) -> Array:
         rng = np.random.default_rng(0)
         # Off the initial point, where zero coefficients would hide what they multiply.
         near = self.space.start.copy()
         near[: self.space.continuous] += rng.uniform(0.1, 0.5, self.space.continuous)
-        for candidates in ([near], self.space.candidates(rng)):
-            for raw in candidates:
-                try:
-                    log_prior, point = self.space.inspect(raw)
-                except (ValueError, IndexError):
-                    break
-                if np.isfinite(log_prior):
-                    return point
+        for point in self.space.possible(chain([near], self.space.candidates(rng))):
+            return point
         raise ValueError(
             f"The prior has no finite density at any point tried, over {list(self._layout)}. "
-            "Check that scales are positive and that Potentials leave some values possible; "
-            "give initval= if only a narrow region is."
+            + (
+                self.space.broken_requirement(near)
+                or "Check that Potentials leave some values possible; give initval= if only a "
+                "narrow region is."
+            )
         )
 
-    def _probe_rows(self, examples: Mapping[str, Any]) -> Array:
-        rng = np.random.default_rng(0)
-        rows = trial_rows(self.graph, self.rows, examples, rng)
-        drawn = rows.copy()
-        try:
-            self._fill(self._trial_drawers, self.valid_point, drawn, rng)
-        except (NotImplementedError, ValueError, IndexError, AssertionError, TypeError):
-            return rows
-        return drawn
+    def _with_outcomes(self, rows: Array) -> Array:
+        """Draw the outcomes of trial rows, keeping the guess for any that cannot be drawn."""
+        rng, values = np.random.default_rng(0), self.space.split(self.valid_point)
+        self._trial_failures: dict[str, Exception] = {}
+        for term in self.graph.terms:
+            if term.outcome is None:
+                continue
+            try:
+                drawn = Drawer(self.graph, term).unchecked(
+                    *values, *self.rows.unpack(rows), rng=rng
+                )
+            except Exception as error:
+                # Deciding needs no draws, so only a simulation reports this.
+                self._trial_failures[term.name] = error
+                continue
+            cells = rows[:, self.columns[term.outcome].cells]
+            if drawn[0].size == cells.size and np.isfinite(drawn[0]).all():
+                cells[:] = drawn[0].reshape(cells.shape)
+        return rows
 
     def _check_reward(self) -> None:
         if self._reward.ndim != 1:

@@ -1,7 +1,6 @@
 """Refuses models whose rows are not independent given the free variables."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,11 @@ from pytensor.tensor.math import All, Argmax, Dot
 from pytensor.tensor.special import LogSoftmax, Softmax
 
 from ppts.kernels.machine import Array
-from ppts.model.graphs import reads
-from ppts.model.native import Function
+from ppts.model.dependence import reads
+from ppts.model.native import Function, cause
 from ppts.model.reader import ModelGraph, undeclared
 from ppts.model.rows import RowFormat
+from ppts.model.validity import without_checks
 
 _MEND = (
     "Compute each row from its own values alone: centre and scale with fixed numbers, and place "
@@ -44,13 +44,31 @@ def trial_rows(
         else:
             cells[:] = rng.uniform(0.1, 0.9, cells.shape)
     # An index such as year - 2020 says where its column lies.
-    with suppress(IndexError):
-        for position in range(len(layout.derive(rows))):
-            limit, values = layout.derive(rows)[position]
-            for name in [n for n in graph.columns_read(limit.expression) if n in guessed][:1]:
-                if values.size and values.min() < limit.low:
-                    rows[:, layout.columns[name].cells] += limit.low - values.min()
+    for position, limit in enumerate(layout.ranges.limits):
+        names = [name for name in graph.columns_read(limit.expression) if name in guessed]
+        if names and np.isfinite(limit.low):
+            values = _attempt(layout.ranges.evaluate, position, rows)
+            if not isinstance(values, Exception) and values.size and values.min() < limit.low:
+                rows[:, layout.columns[names[0]].cells] += limit.low - values.min()
     return rows
+
+
+def computable(
+    graph: ModelGraph,
+    layout: RowFormat,
+    outputs: Iterable[Variable],
+    point: list[Array],
+    rows: Array,
+) -> Array:
+    """Replace the trial rows on which the model fails; real rows are checked as they come."""
+    if not layout.has_derived:
+        return rows
+    function = Function([*graph.values, *graph.inputs.values()], list(outputs))
+    results = [_attempt(function, *point, *layout.unpack(row[None])) for row in rows]
+    kept = rows[[not isinstance(result, Exception) for result in results]]
+    if not len(kept):
+        layout.check_derived(rows[:1])
+    return kept[np.arange(len(rows)) % len(kept)] if len(kept) else rows
 
 
 def check_rows_independent(
@@ -59,32 +77,59 @@ def check_rows_independent(
     """Check that each output gives a row the same value alone as among other rows."""
     count = len(columns[0])
     for name, output in outputs.items():
+        output = without_checks(output)
         function = Function([*graph.values, *graph.inputs.values()], [output])
         try:
             [together] = function(*point, *columns)
             alone = [function(*point, *(c[[row]] for c in columns))[0] for row in range(count)]
-        except (ValueError, IndexError, AssertionError, TypeError) as error:
-            cause = (
+        except Exception as error:
+            raise ValueError(_why_it_fails(graph, name, function, point, columns, error)) from error
+        if together.shape[:1] != (count,) or any(row.shape[:1] != (1,) for row in alone):
+            mend = undeclared(graph.suspects) if graph.suspects else _MEND
+            raise ValueError(
+                f"{name!r} must have one independent value for each row, along its first axis, "
+                f"but {count} rows give it shape {together.shape}. {mend}"
+            )
+        scale = np.abs(together[np.isfinite(together)], dtype=float).max(initial=0)
+        slack = 1e-4 if graph.single else 1e-7
+        same = np.allclose(together, np.concatenate(alone), slack, slack * scale / 100, True)
+        if not same or _pools_rows(graph, output, point, columns):
+            raise ValueError(
+                f"In {name!r} one row's value depends on other rows, as with x - x.mean() or "
+                f"cumsum. {_MEND}"
+            )
+
+
+def _why_it_fails(
+    graph: ModelGraph,
+    name: str,
+    function: Function,
+    point: list[Array],
+    columns: list[Array],
+    error: Exception,
+) -> str:
+    """Blame the number of rows only if some other number works."""
+    held = len(next(iter(graph.held.values())))
+    for count in {1, len(columns[0]), held or 1}:
+        repeated = [column[np.zeros(count, int)] for column in columns]
+        if not isinstance(_attempt(function, *point, *repeated), Exception):
+            mend = (
                 undeclared(graph.suspects)
                 if graph.suspects
                 else "Something in it has one entry per row of the starting history: make a "
                 "known quantity a pm.Data named in context=, integrate an unknown one out, and "
                 "give an observed variable shape=x.shape, not a number."
             )
-            raise ValueError(f"{name!r} fails when the number of rows changes. {cause}") from error
-        if together.shape[:1] != (count,) or any(row.shape[:1] != (1,) for row in alone):
-            cause = undeclared(graph.suspects) if graph.suspects else _MEND
-            raise ValueError(
-                f"{name!r} must have one independent value for each row, along its first axis, "
-                f"but {count} rows give it shape {together.shape}. {cause}"
-            )
-        scale = np.abs(together[np.isfinite(together)], dtype=float).max(initial=0)
-        same = np.allclose(together, np.concatenate(alone), 1e-7, 1e-9 * scale, equal_nan=True)
-        if not same or _pools_rows(graph, output, point, columns):
-            raise ValueError(
-                f"In {name!r} one row's value depends on other rows, as with x - x.mean() or "
-                f"cumsum. {_MEND}"
-            )
+            return f"{name!r} fails when the number of rows changes ({cause(error)}). {mend}"
+    row = {key: column[0].tolist() for key, column in zip(graph.inputs, columns, strict=True)}
+    return f"{name!r} fails with {cause(error)}, on trial rows such as {row}."
+
+
+def _attempt(function: Callable[..., Any], *inputs: Any) -> Any:
+    try:
+        return function(*inputs)
+    except Exception as error:
+        return error
 
 
 def _pools_rows(
@@ -104,7 +149,7 @@ def _pools_rows(
 
 def _pooled_axes(node: Any) -> Iterable[int]:
     op, source = getattr(node.op, "core_op", node.op), node.inputs[0] if node.inputs else None
-    # PyMC's own checks of parameters reduce with All.
+    # Assertions reduce with All.
     if isinstance(op, All) or source is None:
         return ()
     if isinstance(op, Dot):

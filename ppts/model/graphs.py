@@ -1,18 +1,20 @@
 """Small operations on PyTensor graphs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable, clone
+from pytensor.graph.basic import Apply, Variable, clone
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import ancestors, toposort, walk
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
+from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.variable import TensorConstant
 from pytensor.xtensor import as_xtensor
 from pytensor.xtensor.type import XTensorType
+
+from ppts.model.dependence import reads as reads
 
 
 def substitute(outputs: Sequence[Variable], mapping: Mapping[Variable, Variable]) -> list[Variable]:
@@ -21,23 +23,40 @@ def substitute(outputs: Sequence[Variable], mapping: Mapping[Variable, Variable]
     for node in toposort(outputs, blockers=mapping):
         if any(variable in rebuilt for variable in node.inputs):
             inputs = [rebuilt.get(variable, variable) for variable in node.inputs]
-            twin = node.clone_with_new_inputs(inputs, strict=False)
-            for old, new in zip(node.outputs, twin.outputs, strict=True):
-                new.name = old.name
+            for old, new in zip(node.outputs, remake(node, inputs), strict=True):
                 rebuilt.setdefault(old, new)
     return [rebuilt.get(output, output) for output in outputs]
 
 
-def reads(*outputs: Variable) -> set[Variable]:
-    """Return the variables whose values the outputs depend on; a shape alone does not count."""
+def rewire(
+    outputs: Sequence[Variable],
+    replace: Callable[[Apply, list[Variable]], Sequence[Variable] | None],
+) -> list[Variable]:
+    """Rebuild the outputs node by node, leaving the originals as they are.
 
-    def expand(variable: Variable) -> Iterable[Variable]:
-        node = variable.owner
-        if node is None or isinstance(node.op, Shape | Shape_i):
-            return ()
-        return node.inputs[1:] if scalar_name(variable) == "Second" else node.inputs
+    ``replace`` gets each node and its new inputs, and returns its new outputs or None.
+    """
+    rebuilt: dict[Variable, Variable] = {}
+    for node in toposort(outputs):
+        inputs = [rebuilt.get(variable, variable) for variable in node.inputs]
+        results = replace(node, inputs) or remake(node, inputs)
+        rebuilt.update(zip(node.outputs, results, strict=True))
+    return [rebuilt.get(output, output) for output in outputs]
 
-    return set(walk(outputs, expand))
+
+def remake(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
+    """Return the outputs of a node on other inputs, under the same names."""
+    if all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
+        return node.outputs
+    twin = node.clone_with_new_inputs(inputs, strict=False)
+    for old, new in zip(node.outputs, twin.outputs, strict=True):
+        new.name = old.name
+    return twin.outputs
+
+
+def placeholder(name: str, shape: Sequence[int | None]) -> Variable:
+    """Make a float64 input. `pt.tensor` would refuse a name that NumPy knows as a dtype."""
+    return pt.TensorType("float64", shape)(name)
 
 
 def scalar_name(variable: Variable) -> str | None:
@@ -64,7 +83,9 @@ def law(rv: Variable) -> tuple[str, list[Variable]]:
     if any(_transposes(outer) for outer in ancestors([rv], blockers=[unwrap(rv)])):
         return "", []
     builtin = type(node.op).__module__.startswith(("pytensor.", "pymc.")) if node else False
-    if builtin and hasattr(node.op, "dist_params") and "custom" not in type(node.op).__module__:
+    # A symbolic distribution with no signature, such as Truncated, cannot list its parameters.
+    listed = builtin and hasattr(node.op, "dist_params") and node.op.signature is not None
+    if listed and "custom" not in type(node.op).__module__:
         return str(getattr(node.op, "name", "")), list(node.op.dist_params(node))
     return "", []
 

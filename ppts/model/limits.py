@@ -1,70 +1,70 @@
-"""The ranges that a model can read its columns in: compiled code checks no index."""
+"""The ranges that a model can read its columns in, so that compiled code need not check them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import toposort
-from pytensor.scan.op import Scan
-from pytensor.tensor.blockwise import Blockwise
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.subtensor import (
-    AdvancedIncSubtensor,
-    AdvancedSubtensor,
-    IncSubtensor,
-    Subtensor,
-    indices_from_subtensor,
-)
+from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, indices_from_subtensor
 
 from ppts.kernels.machine import Array
-from ppts.model.graphs import reads, unwrap
+from ppts.model.dependence import is_foreign, reads
+from ppts.model.graphs import unwrap
+from ppts.model.indices import indices
 from ppts.model.native import Function
 from ppts.model.reader import ModelGraph
 
 
 @dataclass(frozen=True)
 class Limit:
-    """An expression of the columns that must stay in a range.
+    """An expression that must stay in a range or, if that is infinite, merely be computable.
 
-    If it is an ``index``, ``dim`` names the dimension that it runs along, where that is known.
+    If it is an ``index``, ``dim`` names the dimension that it runs along. Where that cannot be
+    traced, ``near`` names those of the right length from which its array is made.
     """
 
     expression: Variable
-    low: float
-    high: float
+    low: float = -math.inf
+    high: float = math.inf
     index: bool = False
     dim: str | None = None
+    near: tuple[str, ...] = ()
 
 
 def find_limits(graph: ModelGraph, outputs: Sequence[Variable], point: list[Array]) -> list[Limit]:
-    """Find every index and every bounded input that the columns decide."""
-    limits, indexed = [], []
-    for node in toposort(outputs):
-        if hasattr(node.op, "domain"):
-            position, low, high = node.op.domain()
-            limits.append(Limit(node.inputs[position], low, high))
-        elif isinstance(node.op, Scan) and _indexes_inside(node.op):
-            # Its indices are out of reach, but the interpreter checks them as it runs.
-            limits.append(Limit(node.outputs[0], -math.inf, math.inf, index=True))
-        else:
-            indexed += [(node.inputs[0], axis, index) for axis, index in _indices(node)]
-    indexed = [entry for entry in indexed if _decided_by_columns(graph, entry[2])]
-    limits = [
-        limit for limit in limits
-        if _decided_by_columns(graph, limit.expression)
-        or (limit.index and graph.columns_read(limit.expression))
-    ]  # fmt: skip
+    """Find every index, every bounded input and every call of the user's code, inner ones first."""
+    nodes = list(toposort(outputs))
+    domains = {node: _domain(graph, node) for node in nodes if hasattr(node.op, "domain")}
+    bounded = [limit for limit in domains.values() if limit]
     row = [
-        np.full((1, *column.type.shape[1:]), np.clip(0.0, *direct_range(limits, column)))
+        np.full((1, *column.type.shape[1:]), np.clip(0.0, *direct_range(bounded, column)))
         for column in graph.inputs.values()
     ]
-    lengths = [array.shape[axis] for array, axis, _ in indexed]
-    measure = Function([*graph.values, *graph.inputs.values()], lengths)
-    for (array, axis, index), length in zip(indexed, measure(*point, *row), strict=True):
-        limits.append(Limit(index, 0, int(length) - 1, True, _dim_of(graph, array, axis)))
+    limits: list[Limit] = []
+    for node in nodes:
+        if node in domains:
+            limits += filter(None, [domains[node]])
+        elif is_foreign(node.op) and graph.columns_read(node.outputs[0]):
+            limits.append(Limit(node.outputs[0]))
+        elif _indexes_inside(node) and _varies(graph, node.outputs[0]):
+            # Its indices are out of reach, but running it checks them.
+            limits.append(Limit(node.outputs[0], index=True))
+        for axis, index in indices(node):
+            array = node.inputs[0]
+            if _varies(graph, array.shape[axis]):
+                limits.append(Limit(node.outputs[0], index=True))
+            elif _varies(graph, index):
+                length = array.type.shape[axis] or _measure(graph, array.shape[axis], point, row)
+                # Counting from the end is a slip where a column is read, and a habit elsewhere.
+                low = 0 if graph.columns_read(index) else -length
+                dims = _dim_of(graph, array, axis), _dims_near(graph, array, length)
+                limits.append(Limit(pt.as_tensor(index), low, length - 1, True, *dims))
     return limits
 
 
@@ -82,39 +82,52 @@ def direct_range(limits: Sequence[Limit], column: Variable) -> tuple[float, floa
     )
 
 
-def _indices(node: Any) -> Iterator[tuple[int, Variable]]:
-    """Yield each axis of the first input that a node indexes by whole numbers, and those."""
-    batched = isinstance(node.op, Blockwise)
-    op, axis = (node.op.core_op, node.op.batch_ndim(node)) if batched else (node.op, 0)
-    if not isinstance(op, AdvancedSubtensor | AdvancedIncSubtensor | Subtensor | IncSubtensor):
-        return
-    first = 2 if isinstance(op, AdvancedIncSubtensor | IncSubtensor) else 1
-    for index in indices_from_subtensor(node.inputs[first:], op.idx_list):
-        mask = getattr(index, "dtype", None) == "bool"
-        if not mask and getattr(index, "ndim", None):
-            yield axis, index
-        axis += index.ndim if mask else 1
+def _domain(graph: ModelGraph, node: Apply) -> Limit | None:
+    position, low, high = node.op.domain()
+    source, continuous = node.inputs[position], [f.value for f in graph.free if not f.discrete]
+    decided = graph.columns_read(source) and reads(source).isdisjoint(continuous)
+    return Limit(source, low, high) if decided else None
 
 
-def _indexes_inside(scan: Scan) -> bool:
-    nodes = toposort(scan.inner_outputs)
-    return any(isinstance(node.op, AdvancedSubtensor | Subtensor) for node in nodes)
+def _indexes_inside(node: Apply) -> bool:
+    op = getattr(node.op, "core_op", node.op)
+    return isinstance(op, HasInnerGraph) and any(
+        _indexes_inside(inner) or any(reads(i) & set(op.inner_inputs) for _, i in indices(inner))
+        for inner in toposort(op.inner_outputs)
+    )
 
 
-def _decided_by_columns(graph: ModelGraph, expression: Variable) -> bool:
-    continuous = [free.value for free in graph.free if not free.discrete]
-    return bool(graph.columns_read(expression)) and reads(expression).isdisjoint(continuous)
+def _varies(graph: ModelGraph, expression: Variable) -> bool:
+    return not reads(expression).isdisjoint([*graph.values, *graph.inputs.values()])
+
+
+def _measure(graph: ModelGraph, length: Variable, point: list[Array], row: list[Array]) -> int:
+    return int(Function([*graph.values, *graph.inputs.values()], [length])(*point, *row)[0])
+
+
+def _dims_near(graph: ModelGraph, array: Variable, length: int) -> tuple[str, ...]:
+    named = (graph.dims.get(graph.local(source.name or ""), ()) for source in ancestors([array]))
+    return tuple({d: 0 for dims in named for d in dims if len(graph.coords.get(d, ())) == length})
 
 
 def _dim_of(graph: ModelGraph, array: Variable, axis: int) -> str | None:
-    """Name an axis, following it back through elementwise operations to a variable with dims."""
+    """Name an axis, following it back to a variable with dims."""
     dims = graph.dims.get(graph.local(array.name or ""), ())
     if len(dims) == array.ndim and dims[axis]:
         return dims[axis]
     node = array.owner
     if node and isinstance(node.op, DimShuffle) and node.op.new_order[axis] != "x":
         return _dim_of(graph, node.inputs[0], node.op.new_order[axis])
-    if node and (isinstance(node.op, Elemwise) or unwrap(array) is not array):
+    if node and isinstance(node.op, Subtensor | AdvancedSubtensor):
+        # Count from the end, along axes that are taken whole.
+        taken = indices_from_subtensor(node.inputs[1:], node.op.idx_list)
+        source = node.inputs[0]
+        whole = [not isinstance(index, Variable) and index == slice(None) for index in taken]
+        whole += [True] * (source.ndim - len(whole))
+        if all(whole[axis - array.ndim :]):
+            return _dim_of(graph, source, source.ndim + axis - array.ndim)
+        return _dim_of(graph, source, axis) if all(whole[: axis + 1]) else None
+    if node and (isinstance(node.op, Elemwise | CumOp) or unwrap(array) is not array):
         sources = [v for v in node.inputs if getattr(v, "ndim", None) == array.ndim]
         found = (_dim_of(graph, v, axis) for v in sources if v.type.shape[axis] != 1)
         return next(filter(None, found), None)

@@ -10,9 +10,15 @@ from typing import Any, Self
 import numba
 import numpy as np
 import pytensor
+from llvmlite import ir
+from numba.core.cgutils import get_or_insert_function
+from numba.extending import intrinsic
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.compile.mode import NUMBA, Mode
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.tensor.elemwise import CAReduce
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
@@ -20,18 +26,25 @@ from ppts.kernels import machine
 from ppts.kernels.machine import Array
 from ppts.kernels.table import Table
 from ppts.model.graphs import generators, substitute
+from ppts.model.indices import check_indices
 from ppts.model.linker import link
 from ppts.model.rewrites import SPEED
 
+
+@node_rewriter([CAReduce])
+def _reduce_nothing(fgraph: Any, node: Apply) -> list[Variable] | None:
+    """Drop a sum over the last axis of a scalar, as in `pm.CAR`, which NumPy would refuse."""
+    return None if node.inputs[0].ndim else [node.inputs[0].astype(node.outputs[0].dtype)]
+
+
 # A parameter out of range gives zero density, as in PyMC, rather than an exception.
-_REWRITES = ("local_check_parameter_to_ninf_switch", "random_make_inplace")
-COMPILED = NUMBA.including(*_REWRITES).register(*SPEED)
-INTERPRETED = Mode(
-    "py",
-    RewriteDatabaseQuery(
-        ["minimum_compile", "merge", "inline_symbolic_random_variable", *_REWRITES]
-    ),
+COMPILED = NUMBA.including("local_check_parameter_to_ninf_switch", "random_make_inplace").register(
+    *SPEED,
+    (check_indices, 46),  # Once no rewrite can make or move an index, and before loops are fused.
 )
+INTERPRETED = Mode(
+    "py", RewriteDatabaseQuery(["minimum_compile", "merge", "random_make_inplace"])
+).register((in2out(local_check_parameter_to_ninf_switch, _reduce_nothing, name="ppts_plain"), 1))
 
 # Kept by process, so that a worker sent the same agent again compiles nothing twice.
 _BUILT: dict[str, Any] = {}
@@ -41,6 +54,30 @@ _NO_DATA = np.empty(0)
 def without_c() -> Any:
     """Keep PyTensor from calling a C compiler, which takes seconds, for what runs a few times."""
     return pytensor.config.change_flags(cxx="")
+
+
+def cause(error: BaseException) -> str:
+    """Describe an exception without the hints that PyTensor appends to it."""
+    text = error.args[0] if isinstance(error, KeyError) and error.args else error
+    return f"{type(error).__name__}: {str(text).partition('\n')[0].rstrip('.')}"
+
+
+@intrinsic
+def clear_error(context):  # type: ignore[no-untyped-def]
+    """Drop what an Op written in Python has raised; an interrupt is raised again later."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        python = context.get_python_api(builder)
+        lock = python.gil_ensure()
+        raised = python.err_occurred()
+        python.err_clear()
+        interrupt = python.get_c_object("PyExc_KeyboardInterrupt")
+        with builder.if_then(builder.icmp_unsigned("==", raised, interrupt)):
+            kind = ir.FunctionType(ir.VoidType(), [])
+            builder.call(get_or_insert_function(builder.module, kind, "PyErr_SetInterrupt"), [])
+        python.gil_release(lock)
+
+    return numba.types.void(), generate
 
 
 class _Lazy:
@@ -129,19 +166,23 @@ class Native(_Lazy):
             cell = column.type.shape[1:]
             address = f"data + 8 * ({offset} * capacity + {math.prod(cell)} * start)"
             arguments.append(f"carray(pointer({address}), (stop - start, {str(cell)[1:]})")
-        writes = "".join(
-            f"    at = put(results[{i}], pointer(out), at, size)\n"
-            for i in range(len(self._outputs))
-        )
-        # An exception that left a C function would be swallowed, and stale results used.
+        results = [f"results[{i}]" for i in range(len(self._outputs))]
+        writes = "".join(f"    at = put({each}, pointer(out), at, size)\n" for each in results)
+        # An exception that left a C function would be swallowed, and stale results used. One
+        # from Python code passes numba's except, and leaves arrays of size zero.
         return (
+            f"global clear_error\nfrom {__name__} import clear_error\n"
             "def entry(point, data, capacity, start, stop, out, size):\n"
             "    try:\n"
             f"        results = graph({', '.join(arguments)})\n"
             "    except Exception:\n"
+            "        clear_error()\n"
+            "        return 0\n"
+            f"    if {'.size + '.join(results)}.size != size:\n"
+            "        clear_error()\n"
             "        return 0\n"
             f"    at = 0\n{writes}"
-            "    return at == size\n"
+            "    return 1\n"
         )
 
 

@@ -20,8 +20,12 @@ from pytensor.tensor.random.type import RandomType
 
 from ppts.kernels.machine import Array
 from ppts.model.columns import Role
-from ppts.model.graphs import plain, reads, substitute, typed_like, unwrap
+from ppts.model.dependence import reads
+from ppts.model.graphs import placeholder, plain, substitute, typed_like, unwrap
+from ppts.model.indices import trust
 from ppts.model.native import Function, without_c
+from ppts.model.precision import widen
+from ppts.model.validity import allow_empty_sum
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,8 @@ class ModelGraph:
         For each column: its placeholder, its role, the rows it held and their dtype.
     terms : list of Term
         The likelihood, each outcome before those that it feeds.
+    single : bool
+        Whether the model was built in single precision.
     log_prior : Variable
         In terms of the raw values, with Jacobians and the factors that read no column.
     """
@@ -124,11 +130,11 @@ class ModelGraph:
         try:
             rv = unwrap(observed[name])
             return substitute([observed[name]], {rv: mean(rv)})[0]
-        except (NotImplementedError, UndefinedMomentException):
+        except (NotImplementedError, UndefinedMomentException) as error:
             raise ValueError(
                 f"PyMC knows no mean for {name!r}. Write the expected reward of a row as "
                 "pm.Deterministic('reward', ...)."
-            ) from None
+            ) from error
 
     def forecast(self, name: str) -> Variable:
         """Return an `expectation` that is known before any outcome is."""
@@ -180,7 +186,7 @@ class ModelGraph:
         if len(set(lengths.values())) > 1:
             raise ValueError(f"The columns must hold the same number of rows, not {lengths}.")
         self.inputs = {
-            name: pt.tensor(name, dtype="float64", shape=(None, *rows.shape[1:]))
+            name: trust(placeholder(name, (None, *rows.shape[1:])))
             for name, rows in self.held.items()
         }
         self.row_dims = {self._first_dim(v.name) for v in [*self._data.values(), *observed]} - {
@@ -235,14 +241,15 @@ class ModelGraph:
         originals = [model.rvs_to_values[rv] for rv in rvs]
         starts = [np.asarray(start[v.name], dtype=float) for v in originals]
         raws = [
-            pt.tensor(f"raw {v.name}", dtype="float64", shape=point.shape)
+            placeholder(f"raw {v.name}", point.shape)
             for v, point in zip(originals, starts, strict=True)
         ]
         self._raw = {v: typed_like(raw, v) for v, raw in zip(originals, raws, strict=True)}
+        self.single = any(rv.dtype == "float32" for rv in model.basic_RVs)
         graphs = substitute(model.replace_rvs_by_values(rvs), self._constants | self._raw)
-        constrained = [plain(graph).astype("float64") for graph in graphs]
+        constrained = [self._plain(graph, raws).astype("float64") for graph in graphs]
         values = [
-            pt.tensor(self.local(rv.name), dtype="float64", shape=point.shape)
+            placeholder(self.local(rv.name), point.shape)
             for rv, point in zip(rvs, Function(raws, constrained)(*starts), strict=True)
         ]
         self._stand_ins |= {rv: typed_like(v, rv) for rv, v in zip(rvs, values, strict=True)}
@@ -252,7 +259,7 @@ class ModelGraph:
             if rowwise.isdisjoint(ancestors([rv, model.rvs_to_values[rv]]))
         ]  # fmt: skip
         log_prior = model.logp([*model.free_RVs, *self.factors])
-        self.log_prior = plain(substitute([log_prior], self._constants | self._raw)[0])
+        self.log_prior = self._plain(substitute([log_prior], self._constants | self._raw)[0], raws)
         fixed = substitute(rvs, self._constants)
         self.free = [
             Free(
@@ -260,7 +267,7 @@ class ModelGraph:
                 value=values[i],
                 raw=raws[i],
                 constrained=constrained[i],
-                prior=self._open(rv),
+                prior=self._open(rv, values),
                 rv=fixed[i],
                 transform=model.rvs_to_transforms[rv],
                 start=starts[i],
@@ -289,19 +296,25 @@ class ModelGraph:
             inner = unwrap(logp)
             if logp.ndim == 0 and inner.owner and isinstance(inner.owner.op, Sum):
                 logp = inner.owner.inputs[0]
+            rv = self._open(variable, self.values) if variable in observed else None
+            if rv is not None:
+                logp = allow_empty_sum(logp, rv, self.inputs[observed[variable]], self.columns_read)
             needs = frozenset(self.columns_read(logp, "outcome"))
-            rv = self._open(variable) if variable in observed else None
             terms.append(Term(self.local(variable.name), logp, needs, observed.get(variable), rv))
         self.terms = _feeders_first(terms)
 
     def _lift(self, variable: Variable) -> Variable:
         """Express a model's variable in terms of free values and columns."""
-        return plain(substitute([variable], self._stand_ins)[0], self.row_dims)
+        return self._plain(substitute([variable], self._stand_ins)[0], self.values)
 
-    def _open(self, rv: Variable) -> Variable:
+    def _open(self, rv: Variable, values: list[Variable]) -> Variable:
         """Express a random variable's distribution in terms of free values and columns."""
         others = {old: new for old, new in self._stand_ins.items() if old is not rv}
-        return plain(substitute([rv], others)[0], self.row_dims)
+        return self._plain(substitute([rv], others)[0], values)
+
+    def _plain(self, graph: Variable, values: list[Variable]) -> Variable:
+        graph = plain(graph, self.row_dims)
+        return widen(graph, values) if self.single else graph
 
 
 def undeclared(names: Sequence[str]) -> str:

@@ -9,19 +9,21 @@ from pytensor.graph.basic import Variable
 
 from ppts.kernels.machine import Array
 from ppts.kernels.table import Table
-from ppts.model.columns import Column, RowError
-from ppts.model.graphs import substitute, unwrap
+from ppts.model.columns import Column
+from ppts.model.graphs import substitute
+from ppts.model.indices import trust
 from ppts.model.limits import Limit
-from ppts.model.native import Function
+from ppts.model.ranges import Ranges
 from ppts.model.reader import ModelGraph, Term
+from ppts.model.space import Space
 
 
 class RowFormat:
     """How rows are laid out.
 
     After the columns come, if the likelihood has several terms, a flag for each that says whether
-    the row counts in it; the weight comes last. A missing outcome is NaN. Limits are checked at
-    each of ``points``.
+    the row counts in it; the weight comes last. A missing outcome is NaN. ``point`` is any valid
+    point of the prior.
     """
 
     def __init__(
@@ -29,9 +31,10 @@ class RowFormat:
         graph: ModelGraph,
         columns: Mapping[str, Column],
         limits: Sequence[Limit],
-        points: list[list[Array]],
+        space: Space,
+        point: Array,
     ) -> None:
-        self._graph, self.columns, self._points = graph, columns, points
+        self._graph, self.columns = graph, columns
         self.names = {
             role: {name: column for name, column in columns.items() if column.role == role}
             for role in ("action", "context", "exposure", "outcome")
@@ -43,7 +46,7 @@ class RowFormat:
         weight = pt.dvector("weight")
         self.flags = slice(sum(self.widths), -1)
         for variable in [*flags, weight]:
-            self.inputs[variable] = sum(self.widths)
+            self.inputs[trust(variable)] = sum(self.widths)
             self.widths.append(1)
         self.width = sum(self.widths)
         self._blank = np.zeros(self.width)
@@ -52,11 +55,8 @@ class RowFormat:
             self._blank[column.cells] = np.nan
         self.row_log_likelihood = self._add_terms(flags)
         self.log_likelihood = (weight * self.row_log_likelihood).sum()
-        self._derived = [limit for limit in limits if unwrap(limit.expression) not in self.inputs]
-        self.has_derived = bool(self._derived)
-        self._derive = Function(
-            [*graph.values, *graph.inputs.values()], [limit.expression for limit in self._derived]
-        )
+        self.ranges = Ranges(graph, self, limits, space, point)
+        self.has_derived = any(graph.columns_read(each.expression) for each in self.ranges.limits)
 
     def blank(self, count: int) -> Array:
         """Make rows of weight one with no outcome."""
@@ -90,35 +90,8 @@ class RowFormat:
 
     def check_derived(self, rows: Array | Table) -> None:
         """Refuse rows that put an index or a bounded input, computed from columns, out of range."""
-        if not self._derived:
-            return
-        rows = rows.rows() if isinstance(rows, Table) else rows
-        try:
-            results = self.derive(np.nan_to_num(rows))
-        except IndexError as error:
-            reason = str(error).partition("\n")[0]
-            raise RowError(f"A column indexes the model out of range: {reason}.") from None
-        for limit, values in results:
-            names = self._graph.columns_read(limit.expression)
-            known = ~np.isnan(rows[:, [self.columns[name].offset for name in names]]).any(axis=1)
-            for row, *cell in np.argwhere((values < limit.low) | (values > limit.high)):
-                if known[row]:
-                    raise RowError(
-                        f"From {self.show(rows[row], names)} the model computes "
-                        f"{values[row, *cell]:g}, which must be from {limit.low:g} to "
-                        f"{limit.high:g}. Correct the value or, if a switch passes over it, clip "
-                        "it in the model, as in pt.maximum(arm - 1, 0).",
-                        names[0],
-                        int(row) if len(rows) > 1 else None,
-                    )
-
-    def derive(self, rows: Array) -> list[tuple[Limit, Array]]:
-        """Evaluate each limited expression that is not a column itself."""
-        return [
-            pair
-            for point in self._points
-            for pair in zip(self._derived, self._derive(*point, *self.unpack(rows)), strict=True)
-        ]
+        if self.has_derived:
+            self.ranges.check(rows.rows() if isinstance(rows, Table) else rows)
 
     def _add_terms(self, flags: list[Variable]) -> Variable:
         logps = [term.logp.sum(axis=list(range(1, term.logp.ndim))) for term in self._graph.terms]

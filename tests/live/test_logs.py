@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ppts.live import read_contexts, read_log, sheets, write_csv
+from ppts.model import Column
 
 
 def describing(**columns):
@@ -17,7 +18,7 @@ def describing(**columns):
 
 
 def column(role, labels=None, shape=()):
-    return SimpleNamespace(role=role, labels=labels, shape=shape)
+    return Column("", role, shape, 0, False, labels=labels)
 
 
 SHOP = describing(

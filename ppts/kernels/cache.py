@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import llvmlite
@@ -43,6 +44,9 @@ class _CodeDigest(Digest):
         if isinstance(thing, numba.types.Type):
             # Its name omits a named tuple's fields, and its pickle differs by process.
             return [thing.name, thing.key]
+        if isinstance(thing, FunctionType):
+            # Loading the code imports the module of each function in it.
+            return [thing.__module__, thing.__qualname__, *super().parts(thing)]
         return super().parts(thing)
 
 
@@ -56,7 +60,7 @@ def compiler(**options: Any) -> Callable[[Callable], Any]:
 
     def decorate(function: Callable) -> Any:
         compiled = numba.njit(**options)(function)
-        return keep(compiled, function.__module__, function.__qualname__, compiled)
+        return keep(compiled, compiled)
 
     return decorate
 

@@ -28,7 +28,7 @@ def link(fgraph: Any, source: str) -> Any:
     names = {"carray": numba.carray, "pointer": machine.pointer, "put": _put}
     entry = compile_numba_function_src(source, "entry", globals() | names | {"graph": graph})
     compiled = CFunc(entry, (machine.SIGNATURE.args, machine.SIGNATURE.return_type), {}, {})
-    _keep(compiled, key, source, names).compile()
+    _keep(compiled, key, __name__, source, names).compile()
     return compiled
 
 

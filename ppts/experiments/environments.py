@@ -78,7 +78,10 @@ class Function:
 
     Examples
     --------
-    >>> Function(lambda dose: dose * (1 - dose), ppts.theory.Gaussian(0.1))
+    >>> from ppts.theory import Gaussian
+    >>> hill = Function(lambda dose: dose * (1 - dose), Gaussian(0.1))
+    >>> hill.expected({"dose": 0.5}, None, 0)
+    0.25
     """
 
     def __init__(self, mean: Callable[..., float], noise: Any, *, actions: Any = None) -> None:

@@ -6,7 +6,7 @@ import platform
 import secrets
 import warnings
 from collections.abc import Generator, Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -231,9 +231,8 @@ def _execute_all(
     visible = progress and console.is_terminal
     total = len(policies) * len(environments)
     done = total - len(tasks)
-    with Progress(
-        console=console, transient=True, refresh_per_second=2, disable=not visible
-    ) as bar:
+    bar = Progress(console=console, transient=True, refresh_per_second=2)
+    with bar if visible else nullcontext():
         row = bar.add_task("Simulating", total=total, completed=done)
 
         def tick(round: int) -> None:

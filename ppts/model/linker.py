@@ -28,7 +28,9 @@ def link(fgraph: Any, source: str) -> Any:
     names = {"carray": numba.carray, "pointer": machine.pointer, "put": _put}
     entry = compile_numba_function_src(source, "entry", globals() | names | {"graph": graph})
     compiled = CFunc(entry, (machine.SIGNATURE.args, machine.SIGNATURE.return_type), {}, {})
-    _keep(compiled, key, __name__, source, names).compile()
+    # The source may import names of its own.
+    called = [entry.__globals__.get(name) for name in entry.__code__.co_names if name != "graph"]
+    _keep(compiled, key, __name__, source, called).compile()
     return compiled
 
 

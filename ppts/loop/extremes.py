@@ -30,7 +30,7 @@ class Forbidden(ValueError):
 
     @classmethod
     def of(cls, model: CompiledModel, wanted: int = 1) -> "Forbidden":
-        which = "every action" if wanted == 1 else f"all but fewer than {wanted} actions"
+        which = "every action" if wanted == 1 else f"too many actions to leave {wanted}"
         return cls(
             f"The reward {model.reward_name!r} is -inf for {which}, under every draw tried. Offer "
             "more actions, or give the forbidden ones a finite penalty in the model."

@@ -177,6 +177,7 @@ print(values[0], len(maximise.best_row.stats.cache_hits))
 """
 
 
+@pytest.mark.slow
 def test_an_upgraded_read_only_install_runs_its_own_code(tmp_path):
     install = tmp_path / "ppts"
     shutil.copytree(Path(ppts.__file__).parent, install, ignore=lambda *_: ["__pycache__"])

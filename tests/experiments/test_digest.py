@@ -252,6 +252,7 @@ def everything():
     ]
 
 
+@pytest.mark.slow
 def test_digests_are_alike_in_every_process(request):
     code = "from tests.experiments.test_digest import everything; print(*everything())"
     variables = os.environ | {"PYTHONHASHSEED": "12345"}

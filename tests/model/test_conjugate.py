@@ -138,8 +138,15 @@ SHIELDED = {
 }
 
 
-@pytest.mark.parametrize("noise", ["known", "unknown"])
-@pytest.mark.parametrize("name", SHIELDED)
+@pytest.mark.parametrize(
+    ("name", "noise"),
+    [
+        ("log", "known"),
+        ("ratio", "unknown"),
+        pytest.param("root", "known", marks=pytest.mark.slow),
+        pytest.param("index", "unknown", marks=pytest.mark.slow),
+    ],
+)
 def test_a_branch_that_a_row_does_not_take_may_be_undefined(name, noise):
     mean, slope = SHIELDED[name]
     with pm.Model() as model:

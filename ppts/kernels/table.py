@@ -106,18 +106,32 @@ class MergedTable(Table):
     def merge(self, rows: Array) -> None:
         """Add weighted rows; a negative weight takes a row away."""
         fresh: list[int] = []
+        emptied = []
         for position, row in enumerate(rows):
             cells = row[:-1].tobytes()
             place = self._places.get(hash(cells), self.size)
             if place < self.size and self.row(place)[:-1].tobytes() == cells:
-                self.weights[place] += row[-1]
+                weight = self.weights[place] = self.weights[place] + row[-1]
+                if abs(weight) <= self._FORGOTTEN * abs(row[-1]):
+                    emptied.append(place)
             else:
                 self._places[hash(cells)] = self.size + len(fresh)
                 fresh.append(position)
         if fresh:
             self.append(rows if len(fresh) == len(rows) else rows[fresh])
+        # Even with no weight, a row would still rule out the values at which it is impossible.
+        for place in sorted(emptied, reverse=True):
+            self._remove(place)
         if self.size >= self._tidy_at:
             self._drop_forgotten()
+
+    def _remove(self, place: int) -> None:
+        """Overwrite a row with the last one."""
+        last = self.row(self.size - 1)
+        self._places[hash(last[:-1].tobytes())] = place
+        self._places.pop(hash(self.row(place)[:-1].tobytes()), None)
+        self.data[self._first + place * self._stride] = last
+        self.size -= 1
 
     def _drop_forgotten(self) -> None:
         if (np.abs(self.weights) < self._FORGOTTEN).any():

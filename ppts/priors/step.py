@@ -99,7 +99,7 @@ class ReflectingHMC(BlockedStep):
         self._steps += 1
 
         state, mover, target = self._states(place[None]), self._scouts.mover, self._scouts.target()
-        sweeps = [mover.sweep(target, state, self.rng) for _ in range(mover.sweeps)]
+        sweeps = [mover.sweep(target, state, 0, self.rng) for _ in range(mover.sweeps)]
         self._raise_any()
         statistics = np.concatenate(sweeps)
         moved = RaveledVars(state[0, : self._size], flat.point_map_info)
@@ -129,10 +129,7 @@ class ReflectingHMC(BlockedStep):
             raise self._error
 
     def _states(self, places: np.ndarray) -> np.ndarray:
-        states = np.zeros((len(places), self._scouts.states.shape[1]))
-        states[:, : self._size] = places
-        hmc.refresh_each(self._scouts.target(), states, self._size)
-        return states
+        return self._scouts.layout.at(self._scouts.target(), places)
 
     def _burn_in(self, start: np.ndarray) -> None:
         """Settle a population, on a stand-in for a compiled model whose prior is the posterior."""
@@ -165,7 +162,7 @@ class ReflectingHMC(BlockedStep):
 
     def _retune(self) -> None:
         """Follow any change that other steps made to the variables that this one holds fixed."""
-        states = self._states(self._scouts.states[:, : self._size])
+        states = self._states(self._scouts.states)
         valid = states[states[:, self._size] > -np.inf]
         if len(valid):
             self._scouts.states = valid[np.arange(SCOUTS) % len(valid)]

@@ -36,7 +36,8 @@ class Belief(ABC):
     trouble : str or None
         Why the draws may be wrong, with the mend. The agent warns of it once.
     interrupted : bool
-        Whether an error or Ctrl-C left it half updated. The agent then starts a new one.
+        Whether an error or Ctrl-C left it half updated, or taking out a row cost it its digits.
+        The agent then starts a new one.
     """
 
     stats = Stats()

@@ -34,6 +34,11 @@ class Frame:
         self.factor, self.inverse = np.diag(scale), np.diag(1 / scale)
         self._publish()
 
+    @property
+    def widths(self) -> Array:
+        """The standard deviation of each coordinate."""
+        return np.sqrt(np.einsum("ij,ij->i", self.factor, self.factor))
+
     def whiten(self, points: Array) -> Array:
         """Return points in the frame's coordinates."""
         return (points - self.mean) @ self.inverse.T
@@ -44,15 +49,18 @@ class Frame:
         places, slopes = self.whiten(points), gradients @ self.factor
         # One point far out in a tail, or on a cliff, must not set the frame for all.
         extent = np.einsum("ij,ij->i", places, places) + np.einsum("ij,ij->i", slopes, slopes)
-        weights = weights * np.minimum(1, 4 * np.median(extent) / np.fmax(extent, 1e-300))
+        weights = weights * np.minimum(1, 4 * np.sort(extent)[count // 2] / np.fmax(extent, 1e-300))
         weights /= weights.sum()
         centre, drift = weights @ places, weights @ slopes
         root = np.sqrt(weights)[:, None]
         places, slopes = root * (places - centre), root * (slopes - drift)
-        basis = np.linalg.qr(np.vstack([places, slopes]).T)[0] if size > 2 * count else np.eye(size)
-        places, slopes = places @ basis, slopes @ basis
+        # With many coordinates, only the span of the points and gradients can be corrected.
+        basis = np.linalg.qr(np.vstack([places, slopes]).T)[0] if size > 2 * count else None
+        if basis is not None:
+            places, slopes = places @ basis, slopes @ basis
+        identity = np.eye(places.shape[1])
         # Directions that few points cover lean on the frame as it was.
-        ridge = min(0.3, 0.25 * size / count) * np.eye(basis.shape[1])
+        ridge = min(0.3, 0.25 * size / count) * identity
         try:
             lower = np.linalg.cholesky(slopes.T @ slopes + ridge)
             values, vectors = np.linalg.eigh(lower.T @ (places.T @ places + ridge) @ lower)
@@ -61,9 +69,11 @@ class Frame:
         # The new covariance S solves S @ cov(slopes) @ S = cov(places); root @ root.T is S.
         fourth = np.clip(values, 1e-12, None) ** 0.25
         root, unroot = np.linalg.solve(lower.T, vectors * fourth), (lower @ vectors / fourth).T
-        identity = np.eye(len(root))
-        factor = self.factor + (self.factor @ basis) @ (root - identity) @ basis.T
-        inverse = self.inverse + basis @ (unroot - identity) @ (basis.T @ self.inverse)
+        if basis is None:
+            factor, inverse = self.factor @ root, unroot @ self.inverse
+        else:
+            factor = self.factor + (self.factor @ basis) @ (root - identity) @ basis.T
+            inverse = self.inverse + basis @ (unroot - identity) @ (basis.T @ self.inverse)
         mean = self.mean + self.factor @ centre + factor @ (factor.T @ (weights @ gradients))
         if np.isfinite(mean).all() and np.isfinite(inverse).all():
             self.mean, self.factor, self.inverse = mean, factor, inverse

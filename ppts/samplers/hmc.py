@@ -3,54 +3,30 @@
 In whitened coordinates the energy is a unit Gaussian's plus a remainder. The Gaussian part is a
 rotation and is integrated exactly, so one gradient can make an independent draw.
 
-A *state* is one flat vector: the raw point, the log prior and its gradient, then the log
-likelihood and its gradient. A *target* is ``(log_prior, log_likelihood, data, capacity, rows)``.
+This is split HMC (Shahbaba, Lan, Johnson and Neal, 2014), with the bounces of Pakman and Paninski
+(2014).
 """
 
 from typing import Any
 
 import numpy as np
 
-from ppts.kernels.machine import Array, copy, evaluate, inner, kernel, multiply, normal, uniform
+from ppts.kernels.machine import Array, copy, inner, kernel, multiply, normal, uniform
+from ppts.samplers.states import logp_of, refresh, slope_of
 
-# Columns of the statistics that `glide` records for each state.
-ACCEPTANCE, SMOOTHNESS, DIVERGED, GRADIENTS, ENERGY, CAREFUL = range(6)
-STATISTICS = 6
+# Columns of the statistics that `split_hmc` records for each state. A divergence's culprit is the
+# coordinate that was steepest where it ended.
+ACCEPTANCE, SMOOTHNESS, DIVERGED, GRADIENTS, ENERGY, CAREFUL, CULPRIT = range(7)
+STATISTICS = 7
 
 _DIVERGENCE = 1000.0
-_MAX_STEPS = 200
+MAX_STEPS = 200
 _MAX_BOUNCES = 20_000
 # A careful move rotates so slowly that it is plain leapfrog, which far tails need.
 _CAREFUL_FREQUENCY = 0.02
 _CAREFUL_STEP = 0.4
 # A frame centred this many deviations beyond a wall presses the states against it.
 _PRESSED = 10.0
-
-
-@inner
-def refresh(target: Any, state: Array, moving: int) -> float:
-    """Recompute a state's densities from its point; NaN counts as zero density."""
-    log_prior, log_likelihood, data, capacity, rows = target
-    first, second = len(state) - 2 * (moving + 1), len(state) - (moving + 1)
-    evaluate(log_prior, state, data, capacity, 0, 0, state[first:second])
-    if rows and state[first] > -np.inf:
-        evaluate(log_likelihood, state, data, capacity, 0, rows, state[second:])
-    else:
-        for j in range(second, len(state)):
-            state[j] = 0.0
-    everything = 0.0
-    for j in range(len(state)):
-        everything += state[j]
-    if not np.isfinite(everything):
-        state[first], state[second] = -np.inf, 0.0
-    return state[first] + state[second]
-
-
-@kernel
-def refresh_each(target: Any, states: Array, moving: int) -> None:
-    """Recompute the densities of every state."""
-    for i in range(len(states)):
-        refresh(target, states[i], moving)
 
 
 @inner
@@ -102,14 +78,28 @@ def _force(
     """Compute the whitened gradient, less the part that the rotation supplies."""
     moving = len(place)
     for j in range(moving):
-        work[j] = state[len(state) - 2 * moving - 1 + j] + state[len(state) - moving + j]
+        work[j] = slope_of(state, moving, j)
     multiply(pull, work, out)
     for j in range(moving):
         out[j] += stiffness * place[j]
 
 
+@inner
+def _steepest(factor: Array, state: Array) -> int:
+    """Return the coordinate whose slope is greatest, for its width."""
+    steepest, record = 0, 0.0
+    for j in range(len(factor)):
+        width = 0.0
+        for entry in factor[j]:
+            width += entry**2
+        steepness = abs(slope_of(state, len(factor), j)) * np.sqrt(width)
+        if steepness > record:
+            steepest, record = j, steepness
+    return steepest
+
+
 @kernel
-def glide(
+def split_hmc(
     target: Any, frame: Any, tuning: Any, states: Array, statistics: Array, stream: Any
 ) -> None:
     """Give each state one Metropolis-corrected trajectory, in place.
@@ -135,10 +125,10 @@ def glide(
         careful = uniform(stream) < careful_share
         frequency = _CAREFUL_FREQUENCY if careful else 1.0
         longest = _CAREFUL_STEP * min(step_size, 1.0) if careful else step_size
-        time = min(duration * (1 + jitter * (2 * uniform(stream) - 1)), _MAX_STEPS * longest)
+        time = min(duration * (1 + jitter * (2 * uniform(stream) - 1)), MAX_STEPS * longest)
         steps = int(np.ceil(time / longest))
         step = time / steps
-        energy = -current[width - 2 * moving - 2] - current[width - moving - 1]
+        energy = -logp_of(current, moving)
         for j in range(moving):
             work[j] = current[j] - mean[j]
             momentum[j] = normal(stream)
@@ -182,3 +172,4 @@ def glide(
         statistics[i, GRADIENTS] = taken
         statistics[i, ENERGY] = energy
         statistics[i, CAREFUL] = careful
+        statistics[i, CULPRIT] = _steepest(factor, current) if diverged else 0

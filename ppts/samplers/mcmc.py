@@ -15,8 +15,9 @@ from ppts.kernels.table import MergedTable, merge_rows
 from ppts.model import CompiledModel
 from ppts.samplers import hmc
 from ppts.samplers.base import Belief, Sampler, Stats
+from ppts.samplers.explorer import Explorer
 from ppts.samplers.particles import Particles
-from ppts.samplers.rivals import Rivals
+from ppts.samplers.trouble import explain
 
 # Rows times gradients above which a fresh move would cost more than the rest of a round.
 _POOL_ABOVE = 1500
@@ -59,7 +60,7 @@ class Population(Belief):
     """Serves draws from particles, which catch up with the rows only when one is wanted."""
 
     _particles: Particles
-    _rivals: Rivals
+    _explorer: Explorer
 
     def __init__(self, model: CompiledModel, rng: np.random.Generator, settings: MCMC) -> None:
         super().__init__(model, rng)
@@ -68,6 +69,7 @@ class Population(Belief):
         self._waiting: list[Array] = []
         self._fading = 1.0
         self._started = self._learned = False
+        self._judged = 0
 
     def update(self, rows: Array) -> None:
         self._waiting.append(rows.copy())
@@ -83,9 +85,11 @@ class Population(Belief):
             return self.draws(1)[0]
         self._learned = False
         pooling = self._use()
-        state = particles.pick(1)
+        position = particles.pick_one()
+        state = particles.states[position : position + 1]
         if not pooling:
-            particles.mover.sweep(particles.target(), state, self.rng)
+            state, half = state.copy(), position >= particles.count // 2
+            particles.mover.sweep(particles.target(), state, half, self.rng)
         return self._answer(state)[0]
 
     def draws(self, count: int) -> Array:
@@ -94,9 +98,10 @@ class Population(Belief):
         while count > 0:
             if particles.uses >= particles.count:
                 particles.renew()
-            batches.append(states := particles.pick(min(count, particles.count - particles.uses)))
-            for _ in range(particles.mover.sweeps):
-                particles.mover.sweep(particles.target(), states, self.rng)
+            positions = particles.pick(min(count, particles.count - particles.uses))
+            states = particles.states[positions]
+            particles.move(states, positions, particles.mover.sweeps)
+            batches.append(states)
             particles.uses += len(states)
             count -= len(states)
         return self._answer(np.concatenate(batches))
@@ -104,23 +109,24 @@ class Population(Belief):
     def cloud(self, count: int) -> Array:
         particles = self._catch_up()
         self._use()
-        return self._answer(particles.pick(count))
+        return self._answer(particles.states[particles.pick(count)])
 
     def chains(self, draws: int, chains: int) -> tuple[Array, dict[str, Array]]:
         particles = self._catch_up()
         for _ in range(3):
             particles.renew()
-        states = particles.states[np.resize(self.rng.permutation(particles.count), chains)]
-        target, mover = particles.target(), particles.mover
+        # Chains share the proposals of one half, so that one call moves them all.
+        positions = np.resize(self.rng.permutation(particles.count // 2), chains)
+        states, target, mover = particles.states[positions], particles.target(), particles.mover
         kept = np.empty((chains, draws, states.shape[1]))
         statistics = np.zeros((chains, draws, mover.sweeps, hmc.STATISTICS))
         for draw in range(draws):
             for sweep in range(statistics.shape[2]):
-                statistics[:, draw, sweep] = mover.sweep(target, states, self.rng)
+                statistics[:, draw, sweep] = mover.sweep(target, states, 0, self.rng)
             kept[:, draw] = states
         flat = kept.reshape(chains * draws, -1)
         return self._answer(flat).reshape(chains, draws, -1), {
-            "lp": mover.logps(flat).reshape(chains, draws),
+            "lp": particles.layout.logps(kept),
             "diverging": statistics[..., hmc.DIVERGED].any(axis=2),
             "energy": statistics[:, :, -1, hmc.ENERGY],
             "acceptance_rate": statistics[..., hmc.ACCEPTANCE].mean(axis=2),
@@ -141,7 +147,10 @@ class Population(Belief):
 
     def _answer(self, states: Array) -> Array:
         particles, space = self._particles, self.model.space
-        mover, self.trouble = particles.mover, self.trouble or particles.trouble
+        mover = particles.mover
+        if self._judged != particles.renewals and not self.trouble:
+            self._judged = particles.renewals
+            self.trouble = particles.trouble or explain(space, mover, particles.states)
         totals = mover.totals.tolist()
         acceptance = totals[hmc.ACCEPTANCE] / mover.moves if mover.moves else np.nan
         self.stats = Stats(
@@ -161,28 +170,28 @@ class Population(Belief):
             self._forget(fading, waiting)
         usual = self._started and len(waiting) == 1 and len(waiting[0]) == 1
         if usual and waiting[0][0, -1] > 0 and self._particles.reweigh(waiting[0][0]):
-            self._record(waiting[0])
+            self._table.merge(waiting[0])
+            self._explorer.note(waiting[0])
+            self._explorer.explore()
         else:
             self._absorb(merge_rows(np.concatenate([self.model.rows.blank(0), *waiting])))
-        particles = self._particles
-        if self._table.size and self._rivals.is_due():
-            peak = self._rivals.find(
-                particles.target(), particles.states, particles.mover, self.rng
-            )
-            if peak is not None:
-                particles.colonise(peak)
         self.interrupted, self._learned = False, True
-        return particles
+        return self._particles
 
     def _forget(self, factor: float, waiting: list[Array]) -> None:
         if factor > 1e-3:
             self._particles.fade(factor)
-            self._rivals.discount(factor)
+            self._explorer.discount(factor)
         else:
             # With next to nothing left of the old rows, the prior is the nearer start.
             self._table.weights[:] *= factor
-            waiting.append(self._table.rows())
-            self._table, self._started = MergedTable(self.model.rows.widths), False
+            waiting.append(self._reset())
+
+    def _reset(self) -> Array:
+        """Go back to the prior, and return the rows that the table held."""
+        rows = self._table.rows()
+        self._table, self._started = MergedTable(self.model.rows.widths), False
+        return rows
 
     def _absorb(self, rows: Array) -> None:
         # Additions come first, so that no row's weight is negative on the way.
@@ -198,16 +207,16 @@ class Population(Belief):
             # Doubling the rows at each step leaves most of the tempering to small tables.
             count = min(max(256, self._table.size), (rows[:, -1] > 0).sum() or len(rows))
             part, rows = rows[:count], rows[count:]
-            reached = self._particles.temper(part)
-            self._record(part)
-            self._rivals.surprised |= self._particles.stages > 8
-            if not reached:
+            if self._particles.temper(part):
+                self._explorer.note(part, self._particles.stages)
+            elif part[0, -1] < 0:
+                self._absorb(self._reset())
+            else:
                 self._start()
-
-    def _record(self, rows: Array) -> None:
-        self._table.merge(rows)
-        self._rivals.update(rows)
+            if len(rows) and rows[0, -1] > 0:
+                self._explorer.explore()
+        self._explorer.explore()
 
     def _start(self) -> None:
         self._particles = Particles(self.model, self._table, self._settings.particles, self.rng)
-        self._rivals, self._started = Rivals(self.model, self._particles.starts), True
+        self._explorer, self._started, self._judged = Explorer(self._particles), True, 0

@@ -1,13 +1,20 @@
-"""Moves a population of states, and tunes the moves from how they went."""
+"""Moves a population of states, and tunes the moves from how they went.
 
-from typing import Any
+A proposal that depends on the very state that it moves is not reversible, and drains modes and
+tails. So each half of the population moves by what was fitted to the other half, as in emcee
+(Foreman-Mackey, Hogg, Lang and Goodman, 2013).
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from ppts.kernels.machine import Array, stream_of
 from ppts.model.space import Space
-from ppts.samplers import hmc, metropolis
+from ppts.samplers import funnel, hmc, metropolis
 from ppts.samplers.frame import Frame
+from ppts.samplers.sites import Jumps, Site
+from ppts.samplers.states import Layout, Target, prior_of
 
 _QUARTER_TURN = np.pi / 2
 _LONGEST_STEP = 1.25 * _QUARTER_TURN
@@ -16,43 +23,66 @@ _ACCEPTANCE = 0.8
 _MEMORY = 0.3
 # A sweep counts as at least this much mixing, which caps the work on separate modes.
 _SLOWEST = 0.85
-_EXCHANGES = 60
+# The strength of a funnel at which it gets a ladder, and below which it loses it. With 64 states,
+# chance alone gives correlations of about 0.13.
+_FUNNEL_OPENS, _FUNNEL_CLOSES = 0.6, 0.4
+# The share of a ladder's moves that must be accepted for it to stand in for HMC in the neck.
+_LADDER_WORKS = 0.2
 # Rows times states between two chances for Ctrl-C.
 _WORK = 200_000
 
 
+@dataclass
+class Proposals:
+    """What moves one half, all of it fitted to the other."""
+
+    frame: Frame
+    guides: Array | None = None
+    jumps: Jumps | None = None
+    prior_jumps: Jumps | None = None
+
+
 class Mover:
-    """The Markov kernel of a population, with its frame and tuning.
+    """The Markov kernel of a population, with its proposals and tuning.
 
     Attributes
     ----------
+    halves : pair of Proposals
+    sites : list of Site
+        Where to jump, from the next `fit` on.
+    peaks : array
+        Raw points at separate modes, by whose gaps states are shifted.
+    ladder : Ladder or None
+        Across a funnel, while the states show one.
     memory : float
         How much of a state's position one sweep leaves, in the slowest coordinate.
     cost : float
         Density evaluations in one sweep of one state.
     totals : array
         Sums of the statistics of `ppts.samplers.hmc`, since its owner last cleared them.
+    divergences : array
+        Recent divergences that no other move makes up for, by their culprit.
     """
 
     def __init__(self, space: Space, states: Array) -> None:
-        self.size, self.moving = space.raw_size, space.continuous
+        self.layout = layout = Layout(space.raw_size, space.continuous)
         self._supports = space.supports
-        self.frame = Frame(states[:, : self.moving], self.gradients(states), space.walls)
+        self.halves = [
+            Proposals(Frame(other[:, : layout.moving], layout.gradients(other), space.walls))
+            for other in np.array_split(states, 2)[::-1]
+        ]
+        self.sites: list[Site] = []
+        self.peaks = np.empty((0, layout.size))
+        self.ladder: funnel.Ladder | None = None
+        self._may_climb = 1 < layout.moving <= funnel.MAX_SIZE and not len(space.walls[1])
+        self._ladder_acceptance, self._fits, self._next_ladder = 0.0, 0, 0
+        self._has_jumps = np.zeros(layout.moving + 1, bool)
         self.step, self._stretch, self._careful = 1.0, 1.0, 0.1
-        self._correlations = np.zeros(self.size + 1)
+        self._patience = float(hmc.MAX_STEPS)
+        self._correlations = np.zeros(layout.size + 1)
         self.memory, self.cost, self.acceptance = 0.0, 1.0, _ACCEPTANCE
-        self._guides: Array | None = None
         self.totals, self.moves = np.zeros(hmc.STATISTICS), 0
-        self._careful_moves = self._divergences = 0.0
-
-    def logps(self, states: Array) -> Array:
-        """Return each state's log density."""
-        return states[:, self.size] + states[:, self.size + self.moving + 1]
-
-    def gradients(self, states: Array) -> Array:
-        """Return each state's gradient."""
-        likelihood = self.size + self.moving + 1
-        return states[:, self.size + 1 : likelihood] + states[:, likelihood + 1 :]
+        self._careful_moves, self.divergences = 0.0, np.zeros(layout.moving + 1)
 
     @property
     def sweeps(self) -> int:
@@ -62,57 +92,119 @@ class Mover:
     @property
     def divergence_rate(self) -> float:
         """The share of recent careful moves that diverged, shrunk to zero while they are few."""
-        return self._divergences / (self._careful_moves + 250)
+        return self.divergences.sum() / (self._careful_moves + 250)
 
-    def fit(self, states: Array, weights: Array) -> None:
-        """Fit the frame, and the duration that its widest direction needs."""
-        if self.moving:
-            points = states[:, : self.moving]
-            self.frame.fit(points, self.gradients(states), weights)
-            widths = np.einsum("ij,ij->i", self.frame.factor, self.frame.factor)
-            centred = points - weights @ points / weights.sum()
-            widest = np.sqrt((weights @ centred**2 / weights.sum() / widths).max())
-            # The largest of many noisy ratios is about a quarter too large.
-            self._stretch = np.sqrt(self._stretch * min(max(0.75 * widest, 1.0), 6.0))
+    def fit(
+        self, target: Target, states: Array, weights: Array, cut: int, rng: np.random.Generator
+    ) -> None:
+        """Fit the proposals to weighted states.
 
-    def sweep(self, target: Any, states: Array, rng: np.random.Generator) -> Array:
-        """Move each state once, in place, and return the statistics of each move."""
+        Those before position ``cut`` are the first half or its ancestors, and those after it the
+        second's. The one at the cut may have copies in both, and so serves neither.
+        """
+        sides = slice(cut + 1, None), slice(cut)
+        self._has_jumps[:] = False
+        self._has_jumps[[j for site in self.sites for j in site.block]] = True
+        self.divergences[self._has_jumps] = 0
+        for proposals, side in zip(self.halves, sides, strict=True):
+            others, shares = states[side][weights[side] > 0], weights[side][weights[side] > 0]
+            proposals.jumps = proposals.prior_jumps = None
+            if len(others) < 2:
+                continue
+            # Light states still show the curvature, so they count for more than their weight.
+            self._fit_frame(proposals.frame, others, np.sqrt(shares))
+            if self.sites:
+                reference = rng.choice(others, p=shares / shares.sum())
+                proposals.jumps = Jumps(target, self.layout, self.sites, reference)
+                # Where the rows tie coordinates together, one state's conditionals suit no other.
+                if target[-1] and (lone := [site for site in self.sites if site.switch < 0]):
+                    proposals.prior_jumps = Jumps(prior_of(target), self.layout, lone, reference)
+        self._fit_ladder(target, states[weights > 0])
+
+    def sweep(self, target: Target, states: Array, half: int, rng: np.random.Generator) -> Array:
+        """Move some states of one half once, in place, and return the statistics of each move."""
         stream, statistics = stream_of(rng), np.empty((len(states), hmc.STATISTICS))
+        proposals, (size, moving) = self.halves[half], self.layout
         jitter = 0.2 if self._stretch < 1.2 else 0.6
-        tuning = self.step, _QUARTER_TURN * self._stretch, jitter, self._careful
-        chunk = 1 + int(_WORK / (target[-1] + self.size**2 / 100) / self.cost * 20)
+        duration = min(_QUARTER_TURN * self._stretch, self._patience * self.step)
+        tuning = self.step, duration, jitter, self._careful
+        chunk = 1 + int(_WORK / (target[-1] + size**2 / 100) / self.cost * 20)
         for start in range(0, len(states), chunk):
             some = states[start : start + chunk]
-            if self._guides is not None:
-                metropolis.leap(target, self._guides, some, self.moving, stream)
+            if proposals.guides is not None:
+                metropolis.differential_evolution(target, proposals.guides, some, moving, stream)
+            if len(self.peaks) > 1:
+                metropolis.differential_evolution(target, self.peaks, some, moving, stream)
             if len(self._supports):
-                metropolis.hop(target, self._supports, some, self.moving, stream)
-            hmc.glide(target, self.frame.arrays, tuning, some, statistics[start:], stream)
-        self.totals += statistics.sum(axis=0) if len(states) > 1 else statistics[0]
+                metropolis.discrete_steps(target, self._supports, some, moving, stream)
+            if proposals.prior_jumps:
+                proposals.prior_jumps.move(target, some, stream)
+            if proposals.jumps:
+                proposals.jumps.move(target, some, stream)
+            if self.ladder:
+                self._climb(self.ladder, target, some, rng)
+            hmc.split_hmc(target, proposals.frame.arrays, tuning, some, statistics[start:], stream)
+        if self.ladder and self._ladder_acceptance > _LADDER_WORKS:
+            statistics[:, hmc.DIVERGED] = 0
+        elif self.sites:
+            statistics[self._has_jumps[statistics[:, hmc.CULPRIT].astype(int)], hmc.DIVERGED] = 0
+        self.totals += statistics.sum(axis=0) if len(states) != 1 else statistics[0]
         self.moves += len(states)
         return statistics
 
-    def renew(self, target: Any, states: Array, rng: np.random.Generator) -> None:
+    def renew(self, target: Target, states: Array, rng: np.random.Generator) -> None:
         """Sweep, tuning on the way, until the states have forgotten where they were."""
-        remembered = 1.0
+        layout, remembered = self.layout, 1.0
+        middle = len(states) // 2
+        halves = states[:middle], states[middle:]
+        after = np.column_stack([states[:, : layout.size], layout.logps(states)])
         for _ in range(30):
-            before = np.column_stack([states[:, : self.size], self.logps(states)])
-            self._guides = states[:, : self.size].copy() if self.memory > 0.6 else None
-            statistics = self.sweep(target, states, rng)
-            smoothness = self._tune(statistics)
-            self._measure(before, np.column_stack([states[:, : self.size], self.logps(states)]))
+            moves = []
+            for half, proposals in enumerate(self.halves):
+                guides = halves[1 - half][:, : layout.size]
+                proposals.guides = guides.copy() if self.memory > 0.6 else None
+                moves.append(self.sweep(target, halves[half], half, rng))
+            smoothness = self._tune(np.concatenate(moves))
+            before, after = after, np.column_stack([states[:, : layout.size], layout.logps(states)])
+            self._measure(before, after)
             remembered *= max(min(self.memory, _SLOWEST), 1 - smoothness)
             if remembered <= _MEMORY:
                 return
             if smoothness < 0.5:
-                self.fit(states, np.ones(len(states)))
+                for proposals, others in zip(self.halves, halves[::-1], strict=True):
+                    self._fit_frame(proposals.frame, others, np.ones(len(others)))
 
-    def exchange(self, target: Any, states: Array, rng: np.random.Generator) -> None:
-        """Let states that were shared evenly between modes leap until each has its due share."""
-        # The guides stay as they began, or the last states in a mode would have none to leave by.
-        guides = states[:, : self.size].copy()
-        for _ in range(_EXCHANGES):
-            metropolis.leap(target, guides, states, self.moving, stream_of(rng))
+    def _fit_frame(self, frame: Frame, states: Array, weights: Array) -> None:
+        """Fit a frame, and the duration that its widest direction needs."""
+        if self.layout.moving:
+            points, weights = states[:, : self.layout.moving], weights / weights.sum()
+            frame.fit(points, self.layout.gradients(states), weights)
+            widest = np.sqrt(weights @ (points - weights @ points) ** 2) / frame.widths
+            # The largest of many noisy ratios is about a third too large.
+            wanted = min(max(0.7 * widest.max(), 1.0), 6.0)
+            self._stretch *= (wanted / self._stretch) ** 0.3
+
+    def _fit_ladder(self, target: Target, states: Array) -> None:
+        had, self.ladder = self.ladder is not None, None
+        self._fits += 1
+        if had and self._ladder_acceptance < _LADDER_WORKS / 2:
+            # A curved ridge looks like a funnel, but no ladder fits it. Try again much later.
+            self._next_ladder = self._fits * 3 // 2 + 4
+        if not self._may_climb or self._fits < self._next_ladder:
+            return
+        found = funnel.likeliest_funnel(self.layout, states)
+        needed = _FUNNEL_CLOSES if had else _FUNNEL_OPENS
+        if found.strength > needed and not self._has_jumps[found.scale]:
+            widths = self.halves[0].frame.widths
+            self.ladder = funnel.Ladder(target, self.layout, states, found.scale, widths)
+            self._ladder_acceptance = self._ladder_acceptance if had else 0.3
+
+    def _climb(
+        self, ladder: funnel.Ladder, target: Target, states: Array, rng: np.random.Generator
+    ) -> None:
+        for _ in range(2):
+            change = ladder.move(target, states, rng) - self._ladder_acceptance
+            self._ladder_acceptance += change * len(states) / (len(states) + 100)
 
     def _tune(self, statistics: Array) -> float:
         totals = statistics.sum(axis=0)
@@ -122,11 +214,15 @@ class Mover:
         self.step = min(max(self.step, 1e-8), _LONGEST_STEP)
         self._careful = min(max(2 * (0.92 - rate), 0.01), 0.25)
         self.cost = totals[hmc.GRADIENTS] / len(statistics) + len(self._supports) / 2
+        self.cost += len(self.sites)
         self.acceptance += 0.1 * (totals[hmc.ACCEPTANCE] / len(statistics) - self.acceptance)
         # As in PyMC, what diverges before the step size has settled does not count.
         if rate > 0.6:
             self._careful_moves = 0.99 * self._careful_moves + totals[hmc.CAREFUL]
-            self._divergences = 0.99 * self._divergences + totals[hmc.DIVERGED]
+            self.divergences *= 0.99
+            if totals[hmc.DIVERGED]:
+                culprits = statistics[:, hmc.CULPRIT].astype(int)
+                np.add.at(self.divergences, culprits, statistics[:, hmc.DIVERGED])
         else:
             self.totals[hmc.DIVERGED] -= totals[hmc.DIVERGED]
         return totals[hmc.SMOOTHNESS] / len(statistics)
@@ -139,3 +235,6 @@ class Mover:
         )
         self._correlations += 0.25 * (correlations - self._correlations)
         self.memory = float(self._correlations.max())
+        # Where jumps do the mixing, long trajectories of small steps would add nothing.
+        spared = self._has_jumps.any() and self.memory < _MEMORY
+        self._patience = min(max(self._patience * (0.5 if spared else 1.5), 4), hmc.MAX_STEPS)

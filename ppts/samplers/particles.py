@@ -1,23 +1,29 @@
 """Weighted states that follow a table of rows as its weights change."""
 
-from typing import Any
-
 import numpy as np
 
-from ppts.kernels.machine import Array, evaluate, kernel
-from ppts.kernels.table import MergedTable
+from ppts.kernels.machine import Array, evaluate, kernel, stream_of
+from ppts.kernels.table import MergedTable, Table
 from ppts.model import CompiledModel
-from ppts.samplers import hmc
+from ppts.samplers.metropolis import differential_evolution
 from ppts.samplers.mover import Mover
+from ppts.samplers.peaks import Peaks
+from ppts.samplers.states import Layout, Target, refresh_each, target_of
 
 # Taking rows out gives heavy-tailed weights, which an effective size overlooks.
 _REMOVAL_SPREAD = 0.3
 _MAX_STAGES = 2000
-_DIVERGENCE_RATE = 0.01
+# A row that takes longer to take out leaves a posterior that is nearer to the prior.
+_MAX_REMOVAL_STAGES = 40
+# A running sum that has held a term this large has lost the digits that a move compares.
+_HUGE = 1e8
+_EXCHANGES = 20
+# The change in log odds between modes that makes them worth comparing again.
+_DRIFT = 0.5
 
 
 class Particles:
-    """A population on the posterior given ``table``; `ppts.samplers.hmc` lays out its states.
+    """A population on the posterior given ``table``; `ppts.samplers.states` lays out its states.
 
     It starts from prior draws where those are exact and the table is empty, else from a burn-in.
 
@@ -29,8 +35,9 @@ class Particles:
         Picks since the states last moved.
     stages : int
         Steps that the last tempering took.
+    renewals : int
     trouble : str or None
-        What the moves have shown to be wrong.
+        What went wrong in the burn-in.
     """
 
     def __init__(
@@ -39,11 +46,13 @@ class Particles:
         self.model, self.table, self.count, self.rng = model, table, count, rng
         space = model.space
         self._size, self._moving = space.raw_size, space.continuous
-        self._likelihood = slice(self._size + self._moving + 1, None)
+        self.layout = Layout(self._size, self._moving)
+        self._likelihood = self.layout.likelihood
         self.trouble: str | None = None
-        self.stages = 0
+        self.stages = self.renewals = 0
+        self._drift = 0.0
         self.states, all_valid = self._find_states()
-        self.starts = self.states.copy()
+        self._starts, self.peaks = self.states.copy(), Peaks(self.layout, self.states)
         self.mover = Mover(space, self.states)
         self._check_proper()
         self._weigh_equally()
@@ -52,15 +61,27 @@ class Particles:
         else:
             self._settle()
 
-    def target(self) -> Any:
+    def target(self) -> Target:
         """Return the posterior as the kernels take it."""
-        model, table = self.model, self.table
-        likelihood = model.log_likelihood.address if table.size else 0
-        return model.log_prior.address, likelihood, table.data, table.capacity, table.size
+        return target_of(self.model, self.table)
 
     def pick(self, count: int) -> Array:
-        """Return copies of states, picked by weight."""
-        return self.states.take(self._at(self.rng.random(count)), axis=0)
+        """Return the positions of states, picked by weight."""
+        return self._at(self.rng.random(count))
+
+    def pick_one(self) -> int:
+        """Return what `pick` would for one state, in a third of the time."""
+        return int(self._totals.searchsorted(self._totals[-1] * self.rng.random(), "right"))
+
+    def move(self, states: Array, positions: Array, sweeps: int) -> None:
+        """Move copies of the states at some positions, each by the proposals of its own half."""
+        target = self.target()
+        for half in (0, 1):
+            if (own := (positions >= self.count // 2) == half).any():
+                some = states[own]
+                for _ in range(sweeps):
+                    self.mover.sweep(target, some, half, self.rng)
+                states[own] = some
 
     def renew(self) -> None:
         """Resample the states by weight, and move them until the copies have parted."""
@@ -69,57 +90,78 @@ class Particles:
             turns = np.exp(1j * self.states[:, cells])
             centre = turns.mean(axis=0)
             self.states[:, cells] = np.angle(centre) + np.angle(turns / centre)
-        # Light states still show the curvature, so they count for more than their weight.
-        self.mover.fit(self.states, np.exp(self._log_weights / 2))
+        # Systematic resampling keeps the order, so only one state has copies in both halves.
         spokes = (np.arange(self.count) + self.rng.random()) / self.count
-        self.states = self.states[self._at(spokes).clip(max=self.count - 1)]
+        ancestors = self._at(spokes).clip(max=self.count - 1)
+        target, cut = self.target(), ancestors[self.count // 2]
+        self.mover.fit(target, self.states, np.exp(self.log_weights), cut, self.rng)
+        self.states = self.states[ancestors]
         self._weigh_equally()
-        self.mover.renew(self.target(), self.states, self.rng)
-        if self.mover.divergence_rate > _DIVERGENCE_RATE:
-            self.trouble = (
-                f"{self.mover.divergence_rate:.0%} of the sampler's careful moves were "
-                "divergences, so part of the posterior may be missed. Write a hierarchical prior "
-                "non-centred, or centred if its groups have thousands of rows; tighten vague ones."
-            )
-        elif self.mover.acceptance < 0.3:
-            self.trouble = (
-                "The sampler's moves are mostly refused, so its draws may be stale. Look for a "
-                "jump in the density or a wrong gradient, or compare with sampler='pymc'."
-            )
+        self.mover.renew(target, self.states, self.rng)
+        self.renewals += 1
+
+    def lacks_a_mode(self) -> bool:
+        """Whether rows have raised a mode that weights cannot speak for, since it has no states."""
+        if self._drift < _DRIFT:
+            return False
+        jumps, self._drift = self.mover.halves[0].jumps, 0.0
+        return self.peaks.is_outdated() or bool(jumps and jumps.is_outdated())
+
+    def redistribute(self) -> None:
+        """Move the states until each known mode has its share of them."""
+        self.mover.peaks = peaks = self.peaks.contenders
+        for _ in range(3):
+            self.renew()
+            for _ in range(_EXCHANGES if len(peaks) else 0):
+                stream = stream_of(self.rng)
+                differential_evolution(self.target(), peaks, self.states, self._moving, stream)
 
     def reweigh(self, row: Array) -> bool:
         """Weigh the states by one flat row, unless that would leave under half in effect."""
         address, half = self.model.log_likelihood.address, self.count / 2
         effective = _reweigh(
-            address, self.states, self._moving, row, self._log_weights, self._totals, half
+            address, self.states, self._moving, row, self.log_weights, self._totals, half
         )
         if effective >= half:
             self.effective = effective
+            if self.mover.sites or len(self.peaks.states):
+                self._follow(row)
         return effective >= half
 
     def temper(self, rows: Array) -> bool:
-        """Raise the rows' weight from nothing to all; False if too few states allow them.
+        """Add rows to the table, or take them out, by degrees; False if the states cannot follow.
 
-        The table is left for the caller to add them to.
+        The table has them in full either way.
         """
         table, held = self.table, self.table.size
         extra, removal = self.model.rows.table(rows), rows[0, -1] < 0
         table.append(rows)
-        reached, finished, self.stages = 0.0, False, 0
-        while not finished and self.stages < _MAX_STAGES:
-            points = np.ascontiguousarray(self.states[:, : self._size])
-            change = self.model.log_likelihood(points, self._moving + 1, extra)
-            allowed = np.isfinite(change).all(axis=1) & (self._log_weights > -np.inf)
+        reached, finished, exact, self.stages = 0.0, False, True, 0
+        while not finished and self.stages < (_MAX_REMOVAL_STAGES if removal else _MAX_STAGES):
+            change = self._likelihood_of(self.states, extra)
+            allowed = np.isfinite(change[:, 0]) & (self.log_weights > -np.inf)
             if allowed.sum() < self.count / 8:
                 break
-            change[~allowed], self._log_weights[~allowed] = 0, -np.inf
+            change[~allowed], self.log_weights[~allowed] = 0, -np.inf
             step = self._longest_step(change[:, 0], 1 - reached, removal)
             finished, reached, self.stages = step == 1 - reached, reached + step, self.stages + 1
-            self._shift(step * change)
+            exact &= bool(np.abs(step * change).max() < _HUGE)
+            self._shift(step * np.nan_to_num(change, posinf=0, neginf=0))
+            self._follow(extra, step)
             table.weights[held:] = reached * rows[:, -1]
-            if not finished or self.effective < self.count * 0.6:
+            if not finished:
+                self._recompute(unless=exact)
                 self.renew()
         table.size = held
+        table.merge(rows)
+        if finished:
+            # No weight shows the values that a row ruled out, so only moves can regain them.
+            freed = removal and not np.isfinite(self._likelihood_of(self._starts, extra)).all()
+            self._recompute(unless=exact and not freed)
+            # Few states survive in a funnel's neck, so their weights say little of its mass.
+            doubtful = freed or self.mover.ladder is not None
+            for _ in range(2 if doubtful else self.effective < self.count * 0.6):
+                self.renew()
         return finished
 
     def fade(self, factor: float) -> None:
@@ -130,28 +172,40 @@ class Particles:
             factor /= step
             self.table.weights[:] *= step
             self._shift((step - 1) * self.states[:, self._likelihood])
+            for states in self._landmarks():
+                states[:, self._likelihood] *= step
+                self._drift = np.inf
             if factor < 1 or self.effective < self.count / 2:
                 self.renew()
 
-    def colonise(self, peak: Array) -> None:
-        """Send half of the states to another mode, and let all find where the mass is."""
-        self.renew()
-        seeds = self.states[::2].copy()
-        scatter = (seeds - seeds.mean(axis=0))[:, : self._moving]
-        seeds[:, : self._size] = peak
-        seeds[:, : self._moving] += 0.5 * scatter
-        hmc.refresh_each(self.target(), seeds, self._moving)
-        valid = seeds[:, self._size] > -np.inf
-        self.states[::2][valid] = seeds[valid]
-        self.mover.exchange(self.target(), self.states, self.rng)
-        self._settle()
+    def _likelihood_of(self, states: Array, rows: Table | Array) -> Array:
+        points = np.ascontiguousarray(states[:, : self._size])
+        return self.model.log_likelihood(points, self._moving + 1, rows)
+
+    def _landmarks(self) -> list[Array]:
+        """Return the stacks of states that mark modes."""
+        jumps = self.mover.halves[0].jumps
+        stacks = [self.peaks.states, *([jumps.modes] if jumps else [])]
+        return [states for states in stacks if len(states)]
+
+    def _follow(self, rows: Table | Array, power: float = 1.0) -> None:
+        for states in self._landmarks():
+            change = self._likelihood_of(states, rows)
+            with np.errstate(invalid="ignore"):
+                states[:, self._likelihood] += power * change
+            heights = change[:, 0].tolist()
+            self._drift += power * (max(heights) - min(heights))
+
+    def _recompute(self, unless: bool) -> None:
+        for states in () if unless else (self.states, *self._landmarks()):
+            refresh_each(self.target(), states, self._moving)
 
     def _find_states(self) -> tuple[Array, bool]:
         states = np.empty((self.count, self._size + 2 * (self._moving + 1)))
         found, all_valid, target = 0, True, self.target()
         for raw in self.model.space.candidates(self.rng, self.count):
             states[found, : self._size] = raw
-            hmc.refresh_each(target, states[found : found + 1], self._moving)
+            refresh_each(target, states[found : found + 1], self._moving)
             valid = bool(states[found, self._size] > -np.inf)
             found, all_valid = found + valid, all_valid and valid
             if found == self.count:
@@ -165,7 +219,7 @@ class Particles:
 
     def _check_proper(self) -> None:
         for name in self.model.space.flat:
-            slopes = self.mover.gradients(self.states)[:, self.model.space.raw_slices[name]]
+            slopes = self.layout.gradients(self.states)[:, self.model.space.raw_slices[name]]
             if (slopes == slopes[0]).all(axis=0).any():
                 raise ValueError(
                     f"{name!r} has a flat prior and the rows do not pin it down, so it has no "
@@ -176,7 +230,7 @@ class Particles:
         """Burn in, until the density has stopped rising."""
         best, calm = -np.inf, 0
         for _ in range(500):
-            logps = self.mover.logps(self.states)
+            logps = self.layout.logps(self.states)
             middle = np.median(logps)
             # A state this far below the others is stuck where the posterior has no mass.
             lost = logps < np.quantile(logps, 0.9) - 30 - 2 * self._size
@@ -195,10 +249,10 @@ class Particles:
         """Find how much of a change in log weights leaves enough states in effect."""
         if removal:
             limit = min(limit, _REMOVAL_SPREAD / max(change.std(), 1e-300))
-        floor = min(0.45 * self.count, 0.9 * _effective_size(self._log_weights))
+        floor = min(0.45 * self.count, 0.9 * _effective_size(self.log_weights))
         steps = limit * 0.75 ** np.arange(8)
         while steps[-1] > 0:
-            enough = _effective_size(self._log_weights + steps[:, None] * change) >= floor
+            enough = _effective_size(self.log_weights + steps[:, None] * change) >= floor
             if enough.any():
                 return float(steps[enough.argmax()])
             steps *= 0.1
@@ -210,15 +264,15 @@ class Particles:
     def _shift(self, change: Array) -> None:
         """Add to each state's log likelihood and its gradient, and so to its log weight."""
         self.states[:, self._likelihood] += change
-        self._set_weights(self._log_weights + change[:, 0])
+        self._set_weights(self.log_weights + change[:, 0])
 
     def _weigh_equally(self) -> None:
         self.uses = 0
         self._set_weights(np.zeros(self.count))
 
     def _set_weights(self, log_weights: Array) -> None:
-        self._log_weights = log_weights - log_weights.max()
-        self._totals = np.exp(self._log_weights).cumsum()
+        self.log_weights = log_weights - log_weights.max()
+        self._totals = np.exp(self.log_weights).cumsum()
         self.effective = float(_effective_size(log_weights))
 
 

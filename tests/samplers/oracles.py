@@ -7,9 +7,7 @@ import pymc as pm
 from scipy import stats
 
 import ppts
-
-# Each comparison is two-sided at about 1e-5, so a whole file of them rarely fails by chance.
-ERRORS = 4.4
+from tests.chance import ERRORS
 
 
 def columns(integer_outcome=False):
@@ -75,8 +73,8 @@ def follows(draws, cdf):
     return bool(np.abs([centre, spread]).max() < ERRORS)
 
 
-def quadrature_cdf(log_density, low, high):
-    grid = np.linspace(low, high, 200_001)
+def quadrature_cdf(log_density, low, high, points=200_001):
+    grid = np.linspace(low, high, points)
     heights = log_density(grid)
     totals = np.exp(heights - heights.max()).cumsum()
     return lambda values: np.interp(values, grid, totals / totals[-1])

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import ppts
+from tests.chance import calibrated
 from tests.zoo import ZOO, agent_for
 
 MODELS = Path(__file__).parents[2] / "models"
@@ -19,18 +20,18 @@ def example(name):
 @pytest.mark.parametrize("name", BASIC)
 def test_example_models(name):
     verdict = ppts.calibrate(example(name), rounds=12, runs=50, seed=0)
-    assert verdict.ok, verdict
+    assert calibrated(verdict), verdict.tests.head()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", BASIC)
 def test_example_models_at_length(name):
     verdict = ppts.calibrate(example(name).clone(sampler="mcmc"), rounds=200, runs=200, seed=0)
-    assert verdict.ok, verdict
+    assert calibrated(verdict), verdict.tests.head()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ZOO)
 def test_priors_in_many_styles(name):
     verdict = ppts.calibrate(agent_for(name), rounds=30, runs=100, seed=0)
-    assert verdict.ok, verdict
+    assert calibrated(verdict), verdict.tests.head()

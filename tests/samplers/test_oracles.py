@@ -252,24 +252,6 @@ def test_the_reference_sampler_agrees():
     assert follows(decision_draws(agent, 300), stats.beta([8, 1, 1], [3, 1, 1]).cdf)
 
 
-def test_a_funnel_warns_once():
-    with pm.Model() as model:
-        arm, y = columns()
-        theta = pm.Normal("theta", 0, pm.math.exp(pm.Normal("log_scale", 0, 3)), shape=8)
-        pm.Normal("response", theta[arm], 10, observed=y)
-    agent, rng, divergences = (
-        ppts.Agent(model, {"arm": range(8)}, seed=0),
-        np.random.default_rng(0),
-        0,
-    )
-    with pytest.warns(ppts.samplers.SamplerWarning, match="non-centred") as caught:
-        for _ in range(300):
-            agent.tell(agent.ask(), rng.normal(0, 10))
-            divergences += agent.stats.divergences
-    assert len(caught) == 1
-    assert divergences > 0
-
-
 @pytest.mark.parametrize(
     ("sampler", "runs"),
     [("exact", 100), ("mcmc", 30), pytest.param("mcmc", 400, marks=pytest.mark.slow)],

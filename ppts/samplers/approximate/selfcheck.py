@@ -13,6 +13,7 @@ from ppts.samplers import hmc
 from ppts.samplers.approximate.density import Density, usable
 from ppts.samplers.approximate.gaussian import Gaussian, draw
 from ppts.samplers.frame import whitened_walls
+from ppts.samplers.states import Layout, target_of
 
 _DRAWS = 256
 _PARETO_K = 0.7
@@ -130,16 +131,14 @@ def _move(density: Density, gaussian: Gaussian, raw: Array, rng: np.random.Gener
     mean, factor = gaussian.mean, np.ascontiguousarray(gaussian.factor)
     walls = whitened_walls(model.space.walls, mean, factor)
     frame = mean, factor, factor.T.copy(), np.linalg.inv(factor), *walls
-    addresses = model.log_prior.address, model.log_likelihood.address
-    target = *addresses, table.data, table.capacity, table.size
-    states = np.hstack([raw, np.empty((len(raw), 2 * size + 2))])
-    hmc.refresh_each(target, states, size)
+    target = target_of(model, table)
+    states = Layout(size, size).at(target, raw)
     statistics, step, visited = np.empty((len(raw), hmc.STATISTICS)), 0.9, []
     # Few rows leave heavy tails, which take longer to reach and cost less.
     sweeps = 40 if table.size <= _FEW_ROWS // 4 else 12
     for _ in range(sweeps):
         tuning = step, np.pi / 2, 0.2, 0.0
-        hmc.glide(target, frame, tuning, states, statistics, stream_of(rng))
+        hmc.split_hmc(target, frame, tuning, states, statistics, stream_of(rng))
         if statistics[:, hmc.ACCEPTANCE].mean() < 0.6:
             step = max(step / 2, 0.1)
         visited.append(states[:, :size].copy())

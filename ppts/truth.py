@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
 
 from ppts.actions import ActionSet
 from ppts.agent import Agent
@@ -13,6 +14,7 @@ from ppts.loop.offer import Offer
 from ppts.model.dependence import reads
 from ppts.model.native import Function
 from ppts.model.outcomes import needs_of
+from ppts.model.signs import may_be_undefined
 from ppts.model.validity import all_of
 from ppts.samplers.exact import Exact
 from ppts.samplers.reference import points_of, sample
@@ -129,10 +131,12 @@ def _playable(agent: Agent) -> Callable[[Array], bool]:
     """Return a test that a point gives each action an outcome, in each context that is known."""
     model, graph = agent.model, agent.model.graph
     rows, unknown = _foreseen_rows(agent)
+    conditions = [condition for term in graph.terms for _, condition in needs_of(graph, term)]
+    if may_be_undefined(reward := graph.expectation(model.reward_name), graph.free):
+        conditions.append(~pt.isnan(reward).any())
     conditions = [
         condition
-        for term in graph.terms
-        for _, condition in needs_of(graph, term)
+        for condition in conditions
         if unknown.isdisjoint(graph.columns_read(condition))
         and not reads(condition).isdisjoint(graph.values)
     ]

@@ -14,7 +14,7 @@ from pytensor.graph.basic import Variable
 from ppts.kernels.machine import Array
 from ppts.model.columns import Role
 from ppts.model.conjugate import Arms, Regression, States, closed_form
-from ppts.model.contract import check_rows_independent, computable, trial_rows
+from ppts.model.contract import check_not_random, check_rows_independent, computable, trial_rows
 from ppts.model.fingerprint import digest
 from ppts.model.gradient import with_gradient
 from ppts.model.graphs import holds_nan, substitute
@@ -80,6 +80,7 @@ class CompiledModel:
         self.valid_point = self._find_valid_point()
         outputs = {term.name: term.logp for term in graph.terms}
         outputs[f"the expected {self.reward_name}"] = self._reward
+        check_not_random(outputs | {"the prior": graph.log_prior})
         point = self.space.split(self.valid_point)
         every = [*outputs.values(), *graph.deterministics.values()]
         limits = find_limits(graph, every, point)
@@ -255,8 +256,9 @@ class CompiledModel:
                 f"The reward {self.reward_name!r} must be one number for each row. Reduce it to "
                 "one in pm.Deterministic('reward', ...)."
             )
-        undefined = np.isnan(self.interpret(self._reward, self.valid_point, self._probe)).all()
-        if undefined and holds_nan(self._reward):
+        expected = self.graph.expectation(self.reward_name)
+        undefined = np.isnan(self.interpret(expected, self.valid_point, self._probe)).all()
+        if undefined and holds_nan(expected):
             raise ValueError(
                 f"The reward {self.reward_name!r} is NaN for every row tried. If a basis such as "
                 "HSGP was placed from empty columns, build it on a fixed grid or domain instead."

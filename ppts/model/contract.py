@@ -12,6 +12,7 @@ from pytensor.tensor.special import LogSoftmax, Softmax
 
 from ppts.kernels.machine import Array
 from ppts.model.dependence import reads
+from ppts.model.graphs import generators
 from ppts.model.native import Function, cause
 from ppts.model.reader import ModelGraph, undeclared
 from ppts.model.rows import RowFormat
@@ -69,6 +70,17 @@ def computable(
     if not len(kept):
         layout.check_derived(rows[:1])
     return kept[np.arange(len(rows)) % len(kept)] if len(kept) else rows
+
+
+def check_not_random(outputs: Mapping[str, Variable]) -> None:
+    """Refuse densities and rewards that would differ each time that they were computed."""
+    for name, output in outputs.items():
+        if not reads(output).isdisjoint(generators([output])):
+            raise ValueError(
+                f"{name!r} draws a random value that is not one of the model's variables. Register "
+                "it, as in pm.Normal('name', ...), instead of using .dist() in an expression. In "
+                "place of a pm.Simulator, which has no density, write a likelihood."
+            )
 
 
 def check_rows_independent(

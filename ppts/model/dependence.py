@@ -19,6 +19,7 @@ from pytensor.tensor.subtensor import (
     Subtensor,
     indices_from_subtensor,
 )
+from pytensor.tensor.type import discrete_dtypes
 
 # A variable, and whether its values matter or only its shape.
 type _Use = tuple[Variable, bool]
@@ -77,7 +78,7 @@ def _decide_shape(node: Apply) -> Iterator[bool]:
         deciding = [
             source
             for at, source in enumerate(node.inputs)
-            if "float" not in getattr(source, "dtype", "") and (at or not _is_array(source))
+            if getattr(source, "dtype", None) in discrete_dtypes and (at or not _is_array(source))
         ]
     return (any(source is other for other in deciding) for source in node.inputs)
 

@@ -80,8 +80,7 @@ def numbers_as_labels(
             moved = [v for at, v in enumerate(coord) if v != at and v in (values or positions)]
             if moved:
                 raise _ambiguous(graph, name, moved[0], dim, coord, given)
-    if values is None and coords:
-        return label_order(graph, name, next(iter(coords.values())), limits)
+            return tuple(coord)
     return None
 
 

@@ -11,6 +11,7 @@ from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, indices_from_subtensor
 
 from ppts.kernels.machine import Array
@@ -50,6 +51,8 @@ def find_limits(graph: ModelGraph, outputs: Sequence[Variable], point: list[Arra
     for node in nodes:
         if node in domains:
             limits += filter(None, [domains[node]])
+        elif any(isinstance(source.type, RandomType) for source in node.inputs):
+            continue  # A random variable is there only for its shape.
         elif is_foreign(node.op) and graph.columns_read(node.outputs[0]):
             limits.append(Limit(node.outputs[0]))
         elif _indexes_inside(node) and _varies(graph, node.outputs[0]):

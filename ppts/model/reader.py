@@ -25,6 +25,7 @@ from ppts.model.graphs import placeholder, plain, substitute, typed_like, unwrap
 from ppts.model.indices import trust
 from ppts.model.native import Function, without_c
 from ppts.model.precision import widen
+from ppts.model.signs import may_be_undefined
 from ppts.model.validity import allow_empty_sum
 
 
@@ -137,13 +138,18 @@ class ModelGraph:
             ) from error
 
     def forecast(self, name: str) -> Variable:
-        """Return an `expectation` that is known before any outcome is."""
+        """Return an `expectation` that is known before any outcome is.
+
+        Where the free variables leave it undefined it is minus infinity, which forbids the action.
+        """
         expected = self.expectation(name)
         if outcomes := self.columns_read(expected, "outcome"):
             raise ValueError(
                 f"{name!r} reads the outcome {outcomes[0]!r}, which is unknown when deciding. "
                 "Write its expected value from the parameters, as in price * p."
             )
+        if may_be_undefined(expected, self.free):
+            return pt.switch(pt.isnan(expected), -np.inf, expected)
         return expected
 
     def _find_columns(

@@ -1,11 +1,11 @@
 """A fresh `pm.Model` of the posterior, for PyMC's own samplers."""
 
 from collections.abc import Sequence
-from itertools import chain
 
 import numpy as np
 import pymc as pm
 import pytensor
+import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Variable
@@ -15,9 +15,11 @@ from ppts.model.compiled import CompiledModel
 from ppts.model.gradient import with_gradient
 from ppts.model.graphs import substitute
 from ppts.model.indices import zero_outside
-from ppts.model.native import Function
+from ppts.model.reader import Free
+from ppts.model.search import possible_start
+from ppts.model.space import Space
 
-_WIDE = 2**30
+_FEW, _WIDE = 64, 2**29
 
 
 def rebuild(model: CompiledModel, rows: Array) -> pm.Model:
@@ -27,11 +29,11 @@ def rebuild(model: CompiledModel, rows: Array) -> pm.Model:
         column: table.block(offset).reshape(len(rows), *column.type.shape[1:])
         for column, offset in model.rows.inputs.items()
     }
-    start = _start(model, list(cells.values()))
-    # PyMC cannot choose steps for the transforms of pymc.dims.
-    named = any(hasattr(free.rv.type, "dims") for free in graph.free)
+    start = possible_start(model, rows)
+    # PyMC's steps can take neither the transforms of pymc.dims nor a mix of precisions.
+    raw = graph.single or any(hasattr(free.rv.type, "dims") for free in graph.free)
     with pm.Model() as posterior:
-        values = (_register_raw if named else _register)(model, start)
+        values = (_register_raw if raw else _register)(model, start)
         if len(rows):
             # Shared rather than constant, so that machine code from earlier calls is reused.
             shared = [pytensor.shared(data, shape=v.type.shape) for v, data in cells.items()]
@@ -61,20 +63,35 @@ def _register(model: CompiledModel, start: Array) -> list[Variable]:
 
 
 def _register_raw(model: CompiledModel, start: Array) -> list[Variable]:
+    """Register a stand-in for each raw variable, and correct their density to the prior's."""
     space, raws = model.space, {}
     for free, first in zip(space.free, space.split_raw(start), strict=True):
-        name = f"{free.name} as sampled"
-        if free.discrete:
-            raw = pm.DiscreteUniform(
-                name, -_WIDE, _WIDE, shape=first.shape, initval=first.astype(int)
-            )
-        else:
-            raw = pm.Flat(name, shape=first.shape, initval=first)
-        raws[free.raw] = raw.astype("float64")
-    log_prior = zero_outside(model.graph.log_prior, space.raws)
-    log_prior, *values = substitute([log_prior, *(free.constrained for free in space.free)], raws)
-    pm.Potential("the prior's density", log_prior)
+        raws[free.raw] = pm.modelcontext(None).register_rv(
+            rv := _stand_in(space, free),
+            f"{free.name} as sampled",
+            default_transform=None,
+            initval=first.astype(rv.dtype),
+        )
+    own = sum(pm.logp(_stand_in(space, free), raws[free.raw]).sum() for free in space.free)
+    log_prior, *values = substitute(
+        [zero_outside(model.graph.log_prior, space.raws), *(f.constrained for f in space.free)],
+        {raw: rv.astype("float64") for raw, rv in raws.items()},
+    )
+    pm.Potential("the prior's density", pt.switch(pt.isinf(own), 0, log_prior - own))
     return [pm.Deterministic(f.name, value) for f, value in zip(space.free, values, strict=True)]
+
+
+def _stand_in(space: Space, free: Free) -> Variable:
+    """Return a distribution for which PyMC chooses a step that suits the variable."""
+    shape, cells = free.raw.type.shape, space.raw_slices[free.name]
+    if hasattr(free.rv.owner.op, "walls"):
+        return pytensor.graph.replace.clone_replace(free.rv)
+    if not free.discrete:
+        return pm.Flat.dist(shape=shape)
+    ends = space.supports[cells.start - space.continuous : cells.stop - space.continuous]
+    if ends.min() >= 0 and 0 < ends.max() < _FEW:
+        return pm.Categorical.dist(logit_p=np.zeros(int(ends.max()) + 1), shape=shape)
+    return pm.DiscreteUniform.dist(-_WIDE, _WIDE, shape=shape)
 
 
 def _likelihood(model: CompiledModel, given: Sequence[Variable]) -> Variable:
@@ -100,19 +117,3 @@ def _likelihood(model: CompiledModel, given: Sequence[Variable]) -> Variable:
         on_unused_input="ignore",
     )
     return op(*given)
-
-
-def _start(model: CompiledModel, cells: list[Array]) -> Array:
-    """Find a raw point that could have given every row."""
-    space, graph = model.space, model.graph
-    constrained = {free.value: free.constrained for free in graph.free}
-    [likelihood] = substitute([model.rows.log_likelihood], constrained)
-    logp = graph.log_prior + likelihood if len(cells[0]) else graph.log_prior
-    density = Function([*space.raws, *model.rows.inputs], [zero_outside(logp, space.raws)])
-    for raw in chain([space.start], space.candidates(np.random.default_rng(0))):
-        if np.isfinite(density(*space.split_raw(raw), *cells)[0]):
-            return raw
-    raise ValueError(
-        "No value of the free variables that was tried could have given all the rows so far. "
-        "Check the likelihood's support, or give initval=."
-    )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 
 from ppts.kernels.machine import Array
 from ppts.kernels.table import merge_rows
@@ -88,6 +89,7 @@ def sample(
     try:
         # Overflow in a rejected trajectory is nothing that users can act on.
         with (
+            pytensor.config.change_flags(floatX="float64"),
             rebuild(model, rows),
             warnings.catch_warnings(action="ignore", category=RuntimeWarning),
         ):

@@ -10,6 +10,7 @@ import ppts
 from ppts.model.gradient import with_gradient
 from ppts.model.graphs import placeholder, scalar_name
 from ppts.model.native import Function
+from ppts.model.search import possible_start
 
 
 def hill(w, x):
@@ -81,6 +82,7 @@ def test_an_impossible_row_is_refused_with_its_row_column_and_cause(name, tmp_pa
         assert study.history.empty
 
 
+@pytest.mark.slow
 def test_a_row_that_needs_a_rare_discrete_value_is_taken():
     with pm.Model() as model:
         x, y = pm.Data("x", np.empty(0)), pm.Data("y", np.empty(0, int))
@@ -88,6 +90,15 @@ def test_a_row_that_needs_a_rare_discrete_value_is_taken():
     agent = ppts.Agent(model, {"x": [0.5, 0.9]}, sampler="pymc")
     agent.observe({"x": [0.9], "y": [40]})
     assert agent.history["y"].tolist() == [40]
+
+
+@pytest.mark.slow
+def test_a_start_is_found_where_each_row_needs_another_tail():
+    with pm.Model() as model:
+        arm, y = pm.Data("arm", np.arange(20)), pm.Data("y", np.full(20, 30.0))
+        pm.Uniform("bid", 0, pm.HalfNormal("top", shape=20)[arm], observed=y)
+    agent = ppts.Agent(model, {"arm": range(20)}, sampler="pymc")
+    assert np.exp(possible_start(agent.model, agent.learner.rows)).min() > 30
 
 
 def test_a_study_stores_no_row_that_contradicts_the_others(tmp_path):

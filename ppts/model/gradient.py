@@ -15,6 +15,7 @@ import pytensor.tensor as pt
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort, walk
+from pytensor.tensor.basic import get_underlying_scalar_constant_value
 from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.subtensor import AdvancedIncSubtensor
 
@@ -90,9 +91,38 @@ def _sources(variable: Variable) -> Sequence[Variable] | None:
         return []
     op, inputs = variable.owner.op, variable.owner.inputs
     name = scalar_name(variable) or type(getattr(op, "core_op", op)).__name__
-    if name == "TrueDiv":
-        return inputs if np.all(getattr(unwrap(inputs[1]), "data", 0)) else None
+    if name in ("TrueDiv", "Reciprocal"):
+        return inputs if _is_positive(inputs[-1]) else None
+    if name == "Pow":
+        return inputs if _whole_power(variable) or _is_positive(inputs[0]) else None
+    if name == "Exp":
+        return inputs if _is_positive(variable) else None
     return None if name not in _TAME else inputs[1:] if name == "Second" else inputs
+
+
+def _is_positive(variable: Variable, or_zero: bool = False) -> bool:
+    while (variable := unwrap(variable)).owner and isinstance(variable.owner.op, _Branch):
+        variable = variable.owner.inputs[0]
+    if isinstance(variable, Constant):
+        return bool(np.all(variable.data > 0))
+    name, inputs = scalar_name(variable), variable.owner.inputs if variable.owner else []
+    if name == "Exp":  # A scale. Along the rows, one row's could overflow or vanish alone.
+        return None not in variable.type.shape
+    if name == "Add":
+        return any(map(_is_positive, inputs)) and all(_is_positive(v, True) for v in inputs)
+    if name in ("Mul", "TrueDiv", "Sign"):
+        return all(_is_positive(v, or_zero) for v in inputs)
+    if name in ("Sqr", "Pow"):
+        squares = name == "Sqr" or _whole_power(variable) == 2
+        return (squares and or_zero) or _is_positive(inputs[0])
+    return False
+
+
+def _whole_power(power: Variable) -> int:
+    """Return the exponent if it is a fixed positive whole number, else zero."""
+    exponent = get_underlying_scalar_constant_value(power.owner.inputs[1], raise_not_constant=False)
+    fixed = not isinstance(exponent, Variable) and exponent > 0 and exponent % 1 == 0
+    return int(exponent) if fixed else 0
 
 
 def _finite(variable: Variable) -> Variable:

@@ -11,6 +11,7 @@ from ppts.actions import ActionSet
 from ppts.kernels.machine import Array
 from ppts.kernels.table import Table
 from ppts.model import CompiledModel
+from ppts.model.rebuild import name_in_trace
 
 MAX_NUMBERS = 500_000_000
 
@@ -72,8 +73,12 @@ def tree(model: CompiledModel, groups: Mapping[str, Mapping[str, Array]]) -> xr.
         dim: list(labels) for dim, labels in graph.coords.items() if dim not in graph.row_dims
     }
     dims: Any = {
-        name: [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(names)]
+        name_in_trace(name): [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(names)]
         for name, names in graph.dims.items()
+    }
+    groups = {
+        group: {name_in_trace(name): values for name, values in arrays.items()}
+        for group, arrays in groups.items()
     }
     return from_dict(groups, coords=coords, dims=dims, check_conventions=False)  # type: ignore[arg-type]
 

@@ -41,6 +41,11 @@ def rebuild(model: CompiledModel, rows: Array) -> pm.Model:
     return posterior
 
 
+def name_in_trace(name: str) -> str:
+    """Give a variable that is named as one of ArviZ's own dims a name that ArviZ keeps."""
+    return f"{name}_" if name in ("chain", "draw") else name
+
+
 def _register(model: CompiledModel, start: Array) -> list[Variable]:
     free, posterior = model.space.free, pm.modelcontext(None)
     # A copy for each call: a model keeps what it registers.
@@ -51,7 +56,7 @@ def _register(model: CompiledModel, start: Array) -> list[Variable]:
     ):
         posterior.register_rv(
             rv,
-            variable.name,
+            name_in_trace(variable.name),
             default_transform=variable.transform,
             initval=np.asarray(first, rv.dtype),
         )
@@ -78,7 +83,10 @@ def _register_raw(model: CompiledModel, start: Array) -> list[Variable]:
         {raw: rv.astype("float64") for raw, rv in raws.items()},
     )
     pm.Potential("the prior's density", pt.switch(pt.isinf(own), 0, log_prior - own))
-    return [pm.Deterministic(f.name, value) for f, value in zip(space.free, values, strict=True)]
+    return [
+        pm.Deterministic(name_in_trace(f.name), value)
+        for f, value in zip(space.free, values, strict=True)
+    ]
 
 
 def _stand_in(space: Space, free: Free) -> Variable:

@@ -12,7 +12,7 @@ import pytensor
 from ppts.kernels.machine import Array
 from ppts.kernels.table import merge_rows
 from ppts.model import CompiledModel
-from ppts.model.rebuild import rebuild
+from ppts.model.rebuild import name_in_trace, rebuild
 from ppts.samplers.base import Belief, Sampler, Stats
 
 _CHAINS, _DRAWS = 2, 500
@@ -108,5 +108,5 @@ def sample(
 
 def points_of(model: CompiledModel, trace: Any) -> Array:
     """Flatten the free variables of a trace into points, by chain and draw."""
-    parts = [trace["posterior"][free.name].values for free in model.space.free]
+    parts = [trace["posterior"][name_in_trace(free.name)].values for free in model.space.free]
     return np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], 2, dtype=float)

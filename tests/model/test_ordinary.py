@@ -127,7 +127,7 @@ def named_dimensions():
     return ARMS
 
 
-NAMES = "half", "double", "f", "lambda", "None", "np", "len", "2 é.x"
+NAMES = "half", "double", "f", "lambda", "None", "np", "chain", "2 é.x"
 
 
 @ordinary
@@ -219,6 +219,14 @@ def test_single_precision_rounds_data_but_not_parameters():
     first, second = (model.interpret(logp, np.array([at, 0, 0, 1]), row) for at in (1, 1 + 1e-9))
     assert first == pytest.approx(stats.norm.logsf(np.log(2.1) - 1), rel=1e-6)
     assert second > first
+
+
+def test_a_variable_named_as_a_dim_of_arviz_stays_in_the_posterior():
+    with pm.Model() as model:
+        arm, y = columns(integer_outcome=True)
+        pm.Bernoulli("click", pm.Beta("chain", 1, 1, shape=3)[arm], observed=y)
+    tree = ppts.Agent(model, **ARMS).posterior(10, 2)
+    assert tree["posterior"]["chain_"].shape == (2, 10, 3)
 
 
 def test_no_buyers_bring_no_revenue_for_certain():

@@ -12,6 +12,7 @@ from scipy import stats
 
 import ppts
 from ppts.samplers import Exact
+from tests.chance import shares_agree
 from tests.samplers.oracles import follows
 
 LEVELS = np.array([0.0, 0.2, 0.4])
@@ -138,7 +139,7 @@ def test_what_an_outlier_costs_every_state_swamps_nothing():
     logps = stats.norm.logpdf(np.delete(y, 10), np.outer(LEVELS, np.delete(x[:, 0], 10))).sum(1)
     chances = np.exp(logps) / np.exp(logps).sum()
     shares = np.bincount([d.draw["b"] for d in agent.ask_batch(4000)], minlength=3) / 4000
-    assert (np.abs(shares - chances) <= 4.4 * np.sqrt(chances * (1 - chances) / 4000)).all()
+    assert shares_agree(shares, chances, 4000)
 
 
 def bounded(x, y):

@@ -15,6 +15,7 @@ from scipy import integrate, stats
 import ppts
 from ppts import experiments as ex
 from ppts.loop.rules import RULES, chances_of_best
+from tests.chance import ERRORS, shares_agree
 
 ALL_RULES = ["thompson", *RULES]
 REWARDS = {
@@ -49,11 +50,6 @@ def cap(value, count=None):
     return {"cap": value if count is None else [value] * count}
 
 
-def near(shares, chances, count):
-    chances = np.asarray(chances)
-    return (np.abs(shares - chances) <= 4.4 * np.sqrt(chances * (1 - chances) / count) + 1e-9).all()
-
-
 def shares_of(decisions):
     return np.bincount([decision.index for decision in decisions], minlength=3) / len(decisions)
 
@@ -68,7 +64,7 @@ def test_no_rule_or_floor_plays_a_forbidden_action(reward, rule, floor):
     chances = np.array([0, first, 1 - first])
     np.testing.assert_allclose(agent.propensities(cap(2, 1)), [chances])
     decisions = [*agent.ask_batch(cap(2, 300), propensity=True), agent.ask(cap(2), propensity=True)]
-    assert near(shares_of(decisions), chances, 301)
+    assert shares_agree(shares_of(decisions), chances, 301)
     assert max(abs(each.propensity - chances[each.index]) for each in decisions) < 1e-3
     assert agent.ask(cap(1)).action == {"x": 1}
 
@@ -76,10 +72,10 @@ def test_no_rule_or_floor_plays_a_forbidden_action(reward, rule, floor):
 @pytest.mark.parametrize("reward", ["capped", "log of zero"])
 def test_summaries_leave_out_a_forbidden_action(reward):
     agent = agent_for(reward)
-    assert near(agent.probability_best(cap(2)).values, [0, 0.5, 0.5], 4000)
+    assert shares_agree(agent.probability_best(cap(2)).values, [0, 0.5, 0.5], 4000)
     forbidden, *others = agent.expected_loss(cap(2))
     assert forbidden == np.inf
-    np.testing.assert_allclose(others, stats.norm.pdf(0), atol=4.4 * 0.584 / 4000**0.5)
+    np.testing.assert_allclose(others, stats.norm.pdf(0), atol=ERRORS * 0.584 / 4000**0.5)
     top = agent.ask_top(2, cap(2), propensity=True)
     assert sorted((each.index, each.propensity) for each in top) == [(1, 1), (2, 1)]
     agent.observe({"x": [30.0], "cap": [99.0], "y": [30.0]})
@@ -127,9 +123,9 @@ def test_decisions_follow_the_posterior_given_that_something_is_allowed(floor):
     chances = floor * allowed + spans * (1 - floor * np.array([3, 2, 1]))
     for decisions in agent.ask_batch(cap(0.3, 3000)), [agent.ask(cap(0.3)) for _ in range(3000)]:
         assert all(each.draw["b"] * each.action["x"] < 0.3 for each in decisions)
-        assert near(shares_of(decisions), chances, 3000)
-    assert near(agent.propensities(cap(0.3, 1))[0], chances, 1200)
-    assert near(agent.probability_best(cap(0.3)).values, spans, 2400)
+        assert shares_agree(shares_of(decisions), chances, 3000)
+    assert shares_agree(agent.propensities(cap(0.3, 1))[0], chances, 1200)
+    assert shares_agree(agent.probability_best(cap(0.3)).values, spans, 2400)
     assert all(d.draw["b"] < 0.15 for _ in range(50) for d in agent.ask_top(2, cap(0.3)))
 
 
@@ -173,7 +169,7 @@ def test_an_exponential_that_overflows_is_ranked_by_its_logarithm():
         peak = np.clip(5 - 1 / max(decision.draw["b"], 1e-9), 1, 3)
         assert decision.action["x"] == pytest.approx(peak, abs=1e-4)
     chances = -np.diff(stats.norm.cdf([np.inf, np.log(3 / 2), np.log(4 / 3), -np.inf]))
-    assert near(agent.probability_best(cap(0)).values, chances, 4000)
+    assert shares_agree(agent.probability_best(cap(0)).values, chances, 4000)
 
 
 @pytest.mark.parametrize("call", CALLS)
@@ -203,7 +199,7 @@ def test_rewards_whose_sum_would_overflow_are_averaged():
 
     mean, square = (integrate.quad_vec(loss, -3, 4, args=(power,))[0] for power in (1, 2))
     error = np.abs(agent.expected_loss(cap(0)).values / 1e308 - mean)
-    assert (error < 4.4 * np.sqrt((square - mean**2) / 4000)).all()
+    assert (error < ERRORS * np.sqrt((square - mean**2) / 4000)).all()
     assert agent.recommend(cap(0)) == agent.clone(rule="greedy").ask(cap(0)).action == {"x": 3}
 
 

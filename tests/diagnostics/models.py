@@ -37,12 +37,13 @@ def correlated():
 
 @cache
 def funnel():
-    """A centred hierarchy whose noisy outcomes say little about its scale."""
+    """Centred hierarchies whose noisy outcomes say little about their several scales."""
     with pm.Model() as model:
         arm = pm.Data("arm", np.empty(0, dtype=int))
-        mean = pm.Normal("mean", 0, pm.LogNormal("scale", 0, 1.5), shape=9)
-        pm.Normal("y", mean[arm], 10, observed=pm.Data("seen", np.empty(0)))
-    return ppts.Agent(model, {"arm": range(9)}, seed=0)
+        mean = pm.Normal("mean", 0, pm.LogNormal("scale", 0, 3, shape=(3, 1)), shape=(3, 2))
+        level = pm.math.tanh(mean).ravel()[arm]
+        pm.Normal("y", level, 10, observed=pm.Data("seen", np.empty(0)))
+    return ppts.Agent(model, {"arm": range(6)}, seed=0)
 
 
 @cache

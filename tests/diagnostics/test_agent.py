@@ -7,10 +7,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from tests.chance import EACH_COMPARISON
 from tests.diagnostics import planted
 from tests.diagnostics.models import correlated, funnel, gaussian_arms, gaussian_noise, played
 
-pytestmark = pytest.mark.filterwarnings("ignore::ppts.samplers.SamplerWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::ppts.samplers.SamplerWarning"),
+    pytest.mark.usefixtures("at_suite_level"),
+]
 
 
 def checks(verdict):
@@ -49,7 +53,7 @@ def test_a_planted_fault_blames_the_sampler(fault, check):
 
 
 def test_heavy_tails_blame_the_model_alone():
-    verdict = played(gaussian_arms(), lambda rng, _: rng.standard_t(2), 600).diagnose()
+    verdict = played(gaussian_arms(), lambda rng, _: rng.standard_t(2), 1500).diagnose()
     [finding] = verdict.findings
     assert finding.blame == "model" and "StudentT" in finding.mend
 
@@ -68,7 +72,7 @@ def test_mean_field_is_flagged_on_correlated_features_and_full_rank_is_not():
 
 
 def test_a_centred_funnel_is_flagged():
-    verdict = funnel().clone(seed=0).diagnose(draws=3000)
+    verdict = funnel().clone(seed=0).diagnose(draws=1000)
     assert "divergent" in checks(verdict), verdict
 
 
@@ -100,7 +104,7 @@ def test_the_extra_groups_match_scipy(agent):
         tree["posterior_predictive"]["y"].values - at_rows,
         tree["prior_predictive"]["y"].values - prior.sel(option=history["arm"].to_numpy(object)),
     ):
-        assert stats.kstest(np.ravel(standard), "norm").pvalue > 1e-3
+        assert stats.kstest(np.ravel(standard), "norm").pvalue > EACH_COMPARISON
 
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")

@@ -9,14 +9,17 @@ from scipy import stats
 
 import ppts
 from ppts.diagnostics.ranks import rank
+from tests.chance import EACH_COMPARISON, alarms, calibrated
 from tests.diagnostics import planted
 from tests.diagnostics.models import gaussian_arms, poisson_arms
 
+RUNS = 220
 
-@pytest.mark.parametrize("sampler", ["exact", "mcmc"])
+
+@pytest.mark.parametrize("sampler", ["exact", pytest.param("mcmc", marks=pytest.mark.slow)])
 def test_a_right_sampler_passes(sampler):
-    verdict = ppts.calibrate(poisson_arms().clone(sampler=sampler), rounds=15, runs=80, seed=0)
-    assert verdict.ok, verdict
+    verdict = ppts.calibrate(poisson_arms().clone(sampler=sampler), rounds=15, runs=RUNS, seed=0)
+    assert calibrated(verdict), verdict
 
 
 @pytest.mark.parametrize(
@@ -25,11 +28,12 @@ def test_a_right_sampler_passes(sampler):
         (gaussian_arms, planted.Stale(), "spread"),
         (gaussian_arms, planted.Sticky(), "independence"),
         (gaussian_arms, planted.HalvedVariance(), "spread"),
-        (poisson_arms, planted.DroppedJacobian(), "location"),
+        pytest.param(poisson_arms, planted.DroppedJacobian(), "location", marks=pytest.mark.slow),
     ],
 )
 def test_a_planted_fault_fails(agent, fault, check):
-    verdict = ppts.calibrate(agent().clone(sampler=fault), rounds=15, runs=80, seed=0)
+    verdict = ppts.calibrate(agent().clone(sampler=fault), rounds=15, runs=RUNS, seed=0)
+    assert check in alarms(verdict), verdict
     assert not verdict.ok
     assert check in {finding.check for finding in verdict.findings}, verdict
 
@@ -64,11 +68,5 @@ def test_what_cannot_be_calibrated_is_refused(changes, options, message):
 @given(st.integers(1, 12), st.floats(0, 1))
 def test_ranks_are_uniform_however_many_ties(draws, chance):
     rng = np.random.default_rng(0)
-    values = rng.binomial(2, chance, (draws + 1, 4000))
-    assert stats.kstest(rank(values[0], values[1:], rng), "uniform").pvalue > 1e-4
-
-
-@pytest.mark.slow
-def test_false_alarms_are_rare():
-    verdicts = [ppts.calibrate(gaussian_arms(), rounds=10, runs=30, seed=s) for s in range(200)]
-    assert sum(not verdict.ok for verdict in verdicts) <= stats.binom(200, 0.01).isf(1e-3)
+    values = rng.binomial(2, chance, (draws + 1, 8000))
+    assert stats.kstest(rank(values[0], values[1:], rng), "uniform").pvalue > EACH_COMPARISON

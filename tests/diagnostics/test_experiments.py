@@ -1,7 +1,5 @@
 import re
-import runpy
 from html.parser import HTMLParser
-from pathlib import Path
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -17,6 +15,7 @@ from ppts import experiments as ex
 from ppts.cli import app
 from ppts.samplers import Exact
 from ppts.theory import Gaussian, StudentT
+from tests.chance import EACH_COMPARISON, ERRORS, calibrated, shares_agree
 from tests.diagnostics import planted
 from tests.diagnostics.models import (
     correlated,
@@ -26,9 +25,11 @@ from tests.diagnostics.models import (
     two_outcomes,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore::ppts.samplers.SamplerWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::ppts.samplers.SamplerWarning"),
+    pytest.mark.usefixtures("at_suite_level"),
+]
 
-MODELS = Path(__file__).parents[2] / "models"
 HOSTILE = "<script>alert(1)</script> a/b $x^$ &amp;"
 
 
@@ -77,7 +78,7 @@ def test_a_kept_posterior_is_the_runs_own_and_arviz_takes_it(result):
     for arm in "ABCDE":
         exact = seen[arms == arm].sum().item() / (1 + (arms == arm).sum().item())
         row = summary.loc[f"mean[{arm}]"]
-        assert abs(row["mean"] - exact) < 4 * row["mcse_mean"]
+        assert abs(row["mean"] - exact) < ERRORS * row["mcse_mean"]
     last = result["checkpoints"].dataset.sel(run).isel(checkpoint=-1)
     assert last["bfmi"] == pytest.approx(az.bfmi(tree)["energy"].min().item())
     assert last["r_hat"] == pytest.approx(summary["r_hat"].max(), abs=0.01)
@@ -96,23 +97,23 @@ def test_pit_is_the_predictive_distribution_before_each_outcome():
     # A value is a randomised rank among 39 predictions.
     below = np.floor(40 * result["pit"]["seen"].values.ravel())
     law = stats.binom(39, exact)
-    assert np.minimum(law.cdf(below), law.sf(below - 1)).min() > 1e-3 / 300
+    assert np.minimum(law.cdf(below), law.sf(below - 1)).min() > EACH_COMPARISON / 2 / 300
 
 
 def test_pit_of_counts_is_uniform():
     pit = ppts.simulate(poisson_arms(), rounds=1000, runs=1, seed=0)["pit"]["seen"]
-    assert stats.kstest(pit.values.ravel(), "uniform").pvalue > 1e-3
+    assert stats.kstest(pit.values.ravel(), "uniform").pvalue > EACH_COMPARISON
 
 
 def test_heavy_tails_are_marked_where_they_start():
-    environment = ex.Switch([flat(Gaussian(1)), flat(StudentT(2, 2))], at=400)
-    result = ppts.simulate(gaussian_arms(), environment, rounds=800, runs=1, seed=0, thin=7)
+    environment = ex.Switch([flat(Gaussian(1)), flat(StudentT(2, 2))], at=800)
+    result = ppts.simulate(gaussian_arms(), environment, rounds=1600, runs=1, seed=0, thin=7)
     [finding] = ppts.diagnose(result).findings
-    assert (finding.blame, finding.stretches) == ("model", ((401, 800),))
+    assert (finding.blame, finding.stretches) == ("model", ((801, 1600),))
     top, *middle, bottom = ppts.plot_diagnostics(result).axes
     for ax in top, bottom:
         [mark] = [patch for patch in ax.patches if patch.get_gid() == "failed"]
-        assert (mark.get_x(), mark.get_width()) == (400, 400)
+        assert (mark.get_x(), mark.get_width()) == (800, 800)
     assert not any(ax.patches for ax in middle)
 
 
@@ -126,7 +127,7 @@ def test_mean_field_is_flagged_on_correlated_features():
 
 
 def test_a_centred_funnel_is_flagged():
-    result = ppts.simulate(funnel(), rounds=200, runs=10, seed=0)
+    result = ppts.simulate(funnel(), rounds=1, runs=10, seed=0)
     assert result["stats"]["divergences"].sum() > 0
     assert any("non-centred" in each.mend for each in ppts.diagnose(result).findings)
 
@@ -159,7 +160,7 @@ def test_shares_of_play_and_chances_of_being_best_are_drawn():
     environment = ex.Function(lambda arm: 3.0 * (arm == "D"), Gaussian(1))
     result = ppts.simulate(gaussian_arms(), environment, rounds=100, runs=1, seed=0)
     chances = result["posteriors"]["agent run 0"]["best"]["probability"]
-    assert np.abs(chances[0] - 0.2).max() < 4 * np.sqrt(0.16 / 300)
+    assert shares_agree(chances[0].values, 0.2, 300)
     for ax in ppts.plot_actions(result), ppts.plot_probability_best(result):
         labels = [text.get_text() for text in ax.get_legend().get_texts()][::-1]
         late = [layer.get_paths()[0].contains_point((97, 0.5)) for layer in ax.collections]
@@ -212,7 +213,9 @@ def test_report_refuses_what_is_no_result(tmp_path):
 @pytest.mark.slow
 def test_each_of_several_outcomes_is_checked_apart():
     contexts = pd.DataFrame({"mood": [-1.0, 2.0]})
-    assert ppts.calibrate(two_outcomes(), rounds=20, runs=100, contexts=contexts, seed=0).ok
+    assert calibrated(
+        ppts.calibrate(two_outcomes(), rounds=20, runs=100, contexts=contexts, seed=0)
+    )
     agent, rng = two_outcomes().clone(), np.random.default_rng(0)
     spent = np.where(np.arange(300) % 3, rng.normal(0, 3, 300), np.nan)
     agent.observe({"arm": [0] * 300, "mood": [1] * 300, "clicked": [0, 1] * 150, "spent": spent})
@@ -225,16 +228,3 @@ def test_each_of_several_outcomes_is_checked_apart():
     np.testing.assert_allclose(tree["log_likelihood"]["click"][..., 1], np.log(rate[..., 0]))
     np.testing.assert_allclose(tree["log_prior"]["rate"], stats.beta(2, 2).logpdf(rate))
     assert tree["posterior_predictive"]["spend"].shape == expected.shape
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "sampler"),
-    [("bernoulli", "auto"), ("logistic", "mcmc"), ("hierarchical", "mcmc"), ("linear", "laplace")],
-)
-def test_nineteen_of_twenty_healthy_experiments_pass(name, sampler):
-    agent = runpy.run_path(str(MODELS / f"{name}.py"))["agent"].clone(sampler=sampler)
-    verdicts = [ppts.diagnose(ppts.simulate(agent, rounds=200, runs=20, seed=s)) for s in range(20)]
-    failed = [verdict for verdict in verdicts if not verdict.ok]
-    print(f"{name}: {20 - len(failed)} of 20 pass", *failed, sep="\n")
-    assert len(failed) <= 1

@@ -10,7 +10,14 @@ import ppts
 from ppts import experiments as ex
 from ppts.model import native
 from ppts.samplers import Exact, SamplerWarning
-from tests.experiments.toys import Always, assert_mean, bernoulli_arms, without_time
+from tests.chance import EACH_COMPARISON, ERRORS, suite_level
+from tests.experiments.toys import (
+    Always,
+    assert_mean,
+    assert_thompson_regret,
+    bernoulli_arms,
+    without_time,
+)
 
 LABELS = ["A", "B", "C"]
 
@@ -40,8 +47,8 @@ def linear():
 def test_truths_come_from_the_prior_and_the_agent_is_unchanged(arms):
     agent, twin = arms.clone(seed=1), arms.clone(seed=1)
     policies = {"random": ex.Uniform(), "thompson": agent}
-    result = ppts.simulate(policies, rounds=20, runs=60, seed=0)
-    assert stats.kstest(result["truth"]["rate"].values.ravel(), "uniform").pvalue > 1e-3
+    result = ppts.simulate(policies, rounds=20, runs=120, seed=0)
+    assert stats.kstest(result["truth"]["rate"].values.ravel(), "uniform").pvalue > EACH_COMPARISON
     # The best of three uniform rates averages 3/4, and one picked at random 1/2.
     assert_mean(result["regret"]["cumulative"].sel(policy="random", round=20), 20 / 4)
     assert ppts.summary(result).loc["thompson", "difference_high"] < 0
@@ -52,8 +59,11 @@ def test_truths_come_from_the_prior_and_the_agent_is_unchanged(arms):
 
 def test_a_misspecified_agent_plays_the_truths_of_another_model(arms):
     environment = ex.Batched(ex.Belief(beta_arms(alpha=5.0)), 5)
-    result = ppts.simulate(arms, environment, rounds=5, runs=150, seed=0)
-    assert stats.kstest(result["truth"]["rate"].values.ravel(), stats.beta(5, 1).cdf).pvalue > 1e-3
+    result = ppts.simulate(arms, environment, rounds=5, runs=280, seed=0)
+    assert (
+        stats.kstest(result["truth"]["rate"].values.ravel(), stats.beta(5, 1).cdf).pvalue
+        > EACH_COMPARISON
+    )
     # With nothing told before the last round, play is uniform.
     best = 1 - integrate.quad(lambda rate: rate**15, 0, 1)[0]
     assert_mean(result["regret"]["cumulative"].sel(round=5), 5 * (best - 5 / 6))
@@ -89,7 +99,8 @@ def test_workers_give_the_same_result_for_a_model_that_no_module_holds(arms):
     here, there = (ppts.simulate(policies, jobs=jobs, **options) for jobs in (1, 2))
     xr.testing.assert_identical(without_time(here), without_time(there))
     assert (here["stats"]["gradients"].sel(policy="mcmc").sum("round") > 0).all()
-    assert ppts.diagnose(here).ok
+    with suite_level():
+        assert ppts.diagnose(here).ok
 
 
 def test_a_process_compiles_a_model_once_however_often_it_is_sent():
@@ -128,8 +139,8 @@ def test_a_failing_sampler_warns_once_for_all_runs_and_again_on_resuming(arms, t
 @pytest.mark.slow
 def test_an_agent_has_the_known_regret():
     agent, environment = beta_arms(actions=[0, 1, 2]), bernoulli_arms(0.7, 0.8, 0.9)
-    result = ppts.simulate(agent, environment, rounds=1000, runs=600, seed=0, thin=1000)
-    assert_mean(result["regret"]["cumulative"], 10.96, 0.06)
+    result = ppts.simulate(agent, environment, rounds=1000, runs=900, seed=0, thin=1000)
+    assert_thompson_regret(result["regret"]["cumulative"], (0.7, 0.8, 0.9))
 
 
 @pytest.mark.parametrize(
@@ -146,7 +157,8 @@ def test_outcomes_follow_the_likelihood(likelihood, law):
         mean = pm.Uniform("level", 1, 1.5) * pm.Data("x", np.empty(0))
         likelihood(mean, observed=pm.Data("seen", np.empty(0)))
     environment = ex.Belief(ppts.Agent(model, {"x": [2.0]}))
-    result = ppts.simulate(Always(x=2.0), environment, rounds=2000, runs=1, seed=0)
+    result = ppts.simulate(Always(x=2.0), environment, rounds=3000, runs=1, seed=0)
     outcomes, truth = result["outcomes"]["outcome"].values, law(2 * result["truth"]["level"].item())
-    assert_mean(outcomes, truth.mean())
-    assert_mean(outcomes**2, truth.moment(2))
+    for power in 1, 2:
+        error = np.sqrt((truth.moment(2 * power) - truth.moment(power) ** 2) / outcomes.size)
+        assert np.mean(outcomes**power) == pytest.approx(truth.moment(power), abs=ERRORS * error)

@@ -4,7 +4,8 @@ import pytest
 import ppts
 from ppts import experiments as ex
 from ppts.theory import Gaussian
-from tests.experiments.toys import RandomArms, assert_mean, bernoulli_arms
+from tests.chance import shares_agree
+from tests.experiments.toys import RandomArms, assert_mean, assert_thompson_regret, bernoulli_arms
 
 ARMS = {"arm": [0, 1, 2]}
 UNIT = {"x": ppts.Interval(0, 1)}
@@ -21,22 +22,22 @@ def teach(policy, arm, rewards):
 
 
 def test_uniform_play_loses_the_average_gap():
-    assert_mean(final_regret(ex.Uniform(), bernoulli_arms(0.1, 0.2, 0.9), 50, 60), 25)
+    assert_mean(final_regret(ex.Uniform(), bernoulli_arms(0.1, 0.2, 0.9), 50, 100), 25)
     line = ex.Function(lambda x: x, Gaussian(1))
-    assert_mean(final_regret(ex.Uniform(UNIT), line, 50, 30), 25)
+    assert_mean(final_regret(ex.Uniform(UNIT), line, 50, 60), 25)
 
 
 def test_epsilon_greedy_explores_at_its_rate():
     policy = ex.EpsilonGreedy(ARMS, epsilon=0.3, seed=0)
     for arm in range(3):
         teach(policy, arm, [arm])
-    assert_mean([policy.ask().index != 2 for _ in range(3000)], 0.2)
+    assert shares_agree(np.mean([policy.ask().index != 2 for _ in range(4500)]), 0.2, 4500)
 
 
 @pytest.mark.parametrize("kind", [ex.EpsilonGreedy, ex.UCB1, ex.GridThompson])
 def test_ties_are_broken_at_random(kind):
     policy = kind(ARMS, seed=0)
-    assert_mean([policy.ask().index == 0 for _ in range(1500)], 1 / 3)
+    assert shares_agree(np.mean([policy.ask().index == 0 for _ in range(2500)]), 1 / 3, 2500)
 
 
 def test_ucb1_follows_its_formula():
@@ -59,14 +60,16 @@ def test_thompson_plays_an_arm_as_often_as_it_is_best(sigma, chance):
     policy = ex.GridThompson({"arm": ["low", "high"]}, sigma=sigma, seed=0)
     teach(policy, "high", [1])
     teach(policy, "low", [0])
-    assert_mean([policy.ask().action["arm"] == "high" for _ in range(4000)], chance)
+    share = np.mean([policy.ask().action["arm"] == "high" for _ in range(6000)])
+    assert shares_agree(share, chance, 6000)
 
 
 @pytest.mark.slow
 def test_thompson_has_the_known_regret():
     policy = ex.GridThompson()
-    assert_mean(final_regret(policy, bernoulli_arms(0.7, 0.8, 0.9), 1000, 600), 10.96, 0.06)
-    assert_mean(final_regret(policy, RandomArms(10), 1000, 400), 28.21, 0.14)
+    rates = 0.7, 0.8, 0.9
+    assert_thompson_regret(final_regret(policy, bernoulli_arms(*rates), 1000, 900), rates)
+    assert_thompson_regret(final_regret(policy, RandomArms(10), 1000, 600), 10)
 
 
 @pytest.mark.parametrize("form", ["shared", "disjoint", "features"])

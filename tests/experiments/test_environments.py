@@ -8,6 +8,7 @@ from scipy import stats
 import ppts
 from ppts import experiments as ex
 from ppts import theory
+from tests.chance import EACH_COMPARISON
 from tests.experiments.toys import Always, RandomArms, assert_mean, bernoulli_arms, noiseless
 
 
@@ -48,7 +49,7 @@ def test_drift_moves_means_and_outcomes_in_a_line():
     np.testing.assert_allclose(regret_of_first_arm(drift, 14), gaps.cumsum(), atol=1e-12)
     rng = np.random.default_rng(0)
     world = drift.start(rng)
-    assert_mean([world.outcome(rng, {"arm": 0}, None, 3) for _ in range(4000)], 0.66)
+    assert_mean([world.outcome(rng, {"arm": 0}, None, 3) for _ in range(6000)], 0.66)
 
 
 def test_each_part_of_a_switch_draws_its_own_truth():
@@ -74,11 +75,11 @@ def test_outcomes_can_arrive_out_of_order():
 
 def test_heavy_tails_change_outcomes_and_not_regret():
     environment = ex.Noisy(bernoulli_arms(0.25, 0.75), theory.StudentT(2, 3))
-    result = ppts.simulate(Always(arm=0), environment, rounds=4000, runs=1, seed=0)
+    result = ppts.simulate(Always(arm=0), environment, rounds=8000, runs=1, seed=0)
     outcomes = result["outcomes"]["outcome"].values.ravel()
-    assert stats.kstest(outcomes, stats.t(2, 0.25, 3).cdf).pvalue > 1e-3
-    assert stats.kstest(outcomes, stats.norm(0.25, 3).cdf).pvalue < 1e-3
-    assert result["regret"]["cumulative"][0, 0, -1] == 2000
+    assert stats.kstest(outcomes, stats.t(2, 0.25, 3).cdf).pvalue > EACH_COMPARISON
+    assert stats.kstest(outcomes, stats.norm(0.25, 3).cdf).pvalue < EACH_COMPARISON
+    assert result["regret"]["cumulative"][0, 0, -1] == 4000
 
 
 def test_a_function_is_maximised_over_the_first_policys_interval():
@@ -101,12 +102,13 @@ def test_a_data_set_shows_each_row_once_a_pass_and_counts_wrong_guesses(as_frame
     features = pd.DataFrame({"x": np.arange(6.0)}) if as_frame else np.arange(6.0)[:, None]
     environment = ex.Classification(features, ["cat", "dog", "dog", "dog", "cat", "eel"])
     policy = Always(arm="dog")
-    result = ppts.simulate(policy, environment, rounds=12, runs=1, seed=0)
+    result = ppts.simulate(policy, environment, rounds=24, runs=1, seed=0)
     rows = np.ravel([event[2]["x"] for event in policy.events if event[0] == "ask"])
-    assert sorted(rows[:6]) == sorted(rows[6:]) == list(range(6))
-    assert rows[:6].tolist() != rows[6:].tolist()
+    passes = rows.reshape(4, 6)
+    assert (np.sort(passes) == np.arange(6)).all()
+    assert (passes != passes[0]).any()
     assert (result["outcomes"]["outcome"][0, 0] == np.isin(rows, [1, 2, 3])).all()
-    assert result["regret"]["cumulative"][0, 0, -1] == 6
+    assert result["regret"]["cumulative"][0, 0, -1] == 12
 
 
 def play(environment, **options):

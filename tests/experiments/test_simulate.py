@@ -26,7 +26,7 @@ class Diverging(Always):
 
 class Fragile(RandomArms):
     def outcome(self, rng, action, context, round):
-        if round == 3 and self.draw["means"][0] < 0.3:
+        if round == 3 and self.draw["means"][0] < 0.05:
             raise ArithmeticError("too low")
         return super().outcome(rng, action, context, round)
 
@@ -146,15 +146,16 @@ def test_labels_vectors_and_awkward_names_survive_netcdf(tmp_path):
 
 
 def test_a_failed_run_is_reported_with_its_seed_wherever_it_is_left_out():
-    sound = ppts.simulate(ex.UCB1(), RandomArms(2), rounds=6, runs=12, seed=0)
-    doomed = sound["truth"]["means"].values[:, 0] < 0.3
+    # Some run must fail, but not all of the first five, which would stop the experiment.
+    sound = ppts.simulate(ex.UCB1(), RandomArms(2), rounds=6, runs=300, seed=0)
+    doomed = sound["truth"]["means"].values[:, 0] < 0.05
     seed = str(sound["runs"]["seed"].values[doomed][0])
     with pytest.warns(ex.FailedRunWarning, match=f"{seed}.*after 3 rounds: too low"):
-        result = ppts.simulate(ex.UCB1(), Fragile(2), rounds=6, runs=12, seed=0)
+        result = ppts.simulate(ex.UCB1(), Fragile(2), rounds=6, runs=300, seed=0)
     assert ((result["runs"]["error"][0] != "") == doomed).all()
     with pytest.warns(ex.FailedRunWarning, match=seed):
         row = ppts.summary(result).iloc[0]
-    assert (row["failed"], row["runs"]) == (doomed.sum(), 12 - doomed.sum())
+    assert (row["failed"], row["runs"]) == (doomed.sum(), 300 - doomed.sum())
     assert row["regret"] == pytest.approx(sound["regret"]["cumulative"][0, ~doomed, -1].mean())
     legend = ppts.plot_regret(result).get_legend()
     assert f"{doomed.sum()} failed" in legend.get_texts()[0].get_text()

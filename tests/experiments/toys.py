@@ -1,10 +1,14 @@
 """Small policies and environments whose regret can be worked out by hand."""
 
+from functools import cache
+
 import numpy as np
+from scipy import fft
 
 from ppts import Decision
 from ppts.experiments import Function
 from ppts.theory import Bernoulli
+from tests.chance import EACH_COMPARISON, agrees
 
 
 def bernoulli_arms(*means):
@@ -56,7 +60,27 @@ class RandomArms:
         return int(rng.random() < self.expected(action, context, round))
 
 
-def assert_mean(values, expected, expected_se=0.0):
-    values = np.ravel(values)
-    se = np.hypot(values.std(ddof=1) / np.sqrt(values.size), expected_se)
-    assert abs(values.mean() - expected) < 4 * se, (values.mean(), expected, se)
+def assert_mean(values, expected):
+    assert agrees(np.ravel(values), expected), (np.mean(values), expected)
+
+
+@cache
+def thompson_regrets(arms, runs=8000):
+    """Regrets of 1,000 rounds in plain NumPy; ``arms`` is the rates, or how many to draw."""
+    rng, each = np.random.default_rng(1), np.arange(runs)
+    rates = rng.random((runs, arms)) if isinstance(arms, int) else np.tile(arms, (runs, 1))
+    counts = np.ones((2, *rates.shape))
+    for _ in range(1000):
+        arm = rng.beta(*counts).argmax(axis=1)
+        counts[(rng.random(runs) >= rates[each, arm]).astype(int), each, arm] += 1
+    return ((counts.sum(axis=0) - 2) * (rates.max(axis=1, keepdims=True) - rates)).sum(axis=1)
+
+
+def assert_thompson_regret(regrets, arms):
+    """Regret is too skewed for standard errors, so place its total among all resampled totals."""
+    ours, exact = (np.rint(10 * np.ravel(r)).astype(int) for r in (regrets, thompson_regrets(arms)))
+    pooled = np.append(ours, exact)
+    size = fft.next_fast_len(len(ours) * pooled.max() + 1)
+    law = fft.irfft(fft.rfft(np.bincount(pooled) / len(pooled), size) ** len(ours), size)
+    tail = min(law[: ours.sum() + 1].sum(), law[ours.sum() :].sum())
+    assert tail > EACH_COMPARISON / 2, (ours.mean() / 10, exact.mean() / 10)

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from ppts import Interval, Study
 from ppts.cli import app
+from tests.chance import ERRORS
 
 
 @pytest.fixture
@@ -48,7 +49,7 @@ def test_a_batch_is_filled_in_and_appended(command, banners):
 
 def test_a_batch_repeats_only_for_the_same_log_and_seed(command, banners):
     def batch(log, options=""):
-        line = f"suggest --history log.csv -n 30 {options}"
+        line = f"suggest --history log.csv -n 40 {options}"
         return table(command(banners, line, log=log))["banner"].tolist()
 
     empty = "banner,clicked\n"
@@ -108,6 +109,7 @@ def test_bad_input_gets_a_message_and_no_batch(command, banners, line, log, mess
     assert message in result.stderr
 
 
+@pytest.mark.usefixtures("at_suite_level")
 def test_status_of_a_log_and_of_a_study(command, banners):
     rows = pd.DataFrame({"banner": list("ABC") * 50, "clicked": [0, 0, 1] * 50})
     with Study(banners, "study.db") as study:
@@ -115,11 +117,12 @@ def test_status_of_a_log_and_of_a_study(command, banners):
     for source in "--history log.csv", "--study study.db":
         shown = command(banners, f"status {source}", log=rows.to_csv()).stdout
         [reward] = [float(line.split()[1]) for line in shown.splitlines() if line[:2] == "C "]
-        assert abs(reward - 51 / 52) < 4 * 0.019 / np.sqrt(4000)
+        assert abs(reward - 51 / 52) < ERRORS * 0.019 / np.sqrt(4000)
         assert "Recommended: banner=C" in shown
         assert "Diagnostics: No problem found" in shown
 
 
+@pytest.mark.usefixtures("at_suite_level")
 def test_status_of_markov_chains_in_a_context(command, shop):
     shown = command(
         shop, "status --contexts people.csv", people="traits[0],traits[1]\n1,2\n"

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import ppts
+from tests.chance import EACH_COMPARISON, ERRORS, most, shares_agree
 
 AHEAD = stats.norm.cdf(1 / np.sqrt(2))  # The chance that N(1, 1) beats N(0, 1): 0.760.
 
@@ -27,7 +28,7 @@ def pair(request, _compiled_pair):
 
 
 def assert_share(share, chance, count):
-    assert abs(share - chance) <= 4 * np.sqrt(chance * (1 - chance) / count)
+    assert shares_agree(share, chance, count), (share, chance)
 
 
 def shifted(shift, count=1):
@@ -35,11 +36,11 @@ def shifted(shift, count=1):
 
 
 def test_each_decision_of_a_batch_has_its_own_draw(pair):
-    batch = pair.ask_batch(shifted(-1, 1000))
-    assert_share(np.mean([decision.index for decision in batch]), 0.5, 1000)
+    batch = pair.ask_batch(shifted(-1, 1500))
+    assert_share(np.mean([decision.index for decision in batch]), 0.5, 1500)
     means = np.array([decision.draw["mean"][0] for decision in batch])
-    assert len(set(means)) > 950
-    assert abs(np.corrcoef(means[1:], means[:-1])[0, 1]) < 4 / np.sqrt(1000)
+    assert len(set(means)) > 1425
+    assert abs(np.corrcoef(means[1:], means[:-1])[0, 1]) < ERRORS / np.sqrt(1500)
 
 
 def test_a_batch_is_as_long_as_asked_and_follows_each_context(pair):
@@ -68,8 +69,10 @@ def test_propensities_follow_the_posterior_round_after_round(pair):
 
 
 def test_an_unlikely_choice_never_has_a_propensity_of_zero(_compiled_pair):
-    batch = _compiled_pair.clone(seed=0).ask_batch(shifted(4.2, 50_000), propensity=True)
-    assert 0 < min(decision.propensity for decision in batch) < 0.002
+    chance = stats.norm.sf(5.2 / np.sqrt(2))
+    count = int(-np.log(EACH_COMPARISON) / chance)  # Enough for the choice to be made.
+    batch = _compiled_pair.clone(seed=0).ask_batch(shifted(4.2, count), propensity=True)
+    assert 0 < min(decision.propensity for decision in batch) <= (most(2000, chance) + 1) / 2000
 
 
 def test_a_floor_is_mixed_in_and_logged(banners, tmp_path):
@@ -88,7 +91,7 @@ def test_when_to_stop(pair):
     behind = spread * stats.norm.pdf(1 / spread) - (1 - AHEAD)  # E max(N(-1, 2), 0).
     assert_share(pair.probability_best({"shift": 0}).iloc[1], AHEAD, 4000)
     loss = pair.expected_loss({"shift": 0})
-    np.testing.assert_allclose(loss, [1 + behind, behind], atol=4 * spread / np.sqrt(4000))
+    np.testing.assert_allclose(loss, [1 + behind, behind], atol=ERRORS * spread / np.sqrt(4000))
     assert pair.recommend({"shift": 0}) == {"arm": 1}
     assert pair.recommend({"shift": -2}) == {"arm": 0}
 
@@ -123,7 +126,7 @@ def test_forgetting_matches_the_weighted_closed_form(pair, memory, tmp_path):
     precision = 1 + np.bincount(arms, weights)
     mean = (np.array([0, 1]) + np.bincount(arms, weights * outcomes)) / precision
     for view in study, ppts.Study(agent, study.path):
-        draws = np.array([decision.draw["mean"] for decision in view.ask_batch(shifted(0, 2000))])
+        draws = np.array([decision.draw["mean"] for decision in view.ask_batch(shifted(0, 3000))])
         standard = (draws - mean) * np.sqrt(precision)
-        assert (abs(standard.mean(axis=0)) < 4 / np.sqrt(2000)).all()
-        assert (abs(standard.var(axis=0) - 1) < 4 * np.sqrt(2 / 2000)).all()
+        assert (abs(standard.mean(axis=0)) < ERRORS / np.sqrt(3000)).all()
+        assert (abs(standard.var(axis=0) - 1) < ERRORS * np.sqrt(2 / 3000)).all()

@@ -5,6 +5,7 @@ from scipy import stats
 
 from ppts import Decision
 from ppts.live import SupportWarning, evaluate, replay
+from tests.chance import EACH_COMPARISON, ERRORS, agrees, most, shares_agree
 
 ARMS = {"arm": ["a", "b", "c"]}
 RATES = np.array([[0.1, 0.3, 0.6], [0.5, 0.2, 0.1]])  # By segment and arm.
@@ -36,10 +37,9 @@ def test_every_estimator_is_unbiased_and_covers_the_true_value(scale):
     rows = 600 if scale == 1 else 3000
     tables = [judge(adaptive_log(rng, rows, RATES * scale), level=0.9) for _ in range(runs)]
     for method, table in pd.concat(tables).groupby("method"):
-        error = table["estimate"] - VALUE * scale
-        assert abs(error.mean()) < 4 * error.sem(), method
+        assert agrees(table["estimate"].to_numpy(), VALUE * scale), method
         covered = ((table["low"] <= VALUE * scale) & (VALUE * scale <= table["high"])).sum()
-        assert stats.binomtest(int(covered), runs, 0.9).pvalue > 1e-3, method
+        assert stats.binomtest(int(covered), runs, 0.9).pvalue > EACH_COMPARISON, method
 
 
 @pytest.mark.filterwarnings("ignore::ppts.live.SupportWarning")
@@ -57,16 +57,21 @@ def test_the_formulas_by_hand():
 
 
 def test_a_right_reward_model_mends_wrong_propensities():
-    log = adaptive_log(np.random.default_rng(1), 30_000).assign(propensity=0.9)
+    log = adaptive_log(np.random.default_rng(1), 150_000).assign(propensity=0.9)
     with pytest.warns(SupportWarning, match="weights average"):
-        table = judge(log, predict=lambda context: RATES[context["segment"]])
+        table = judge(
+            log, predict=lambda context: RATES[context["segment"]], level=1 - EACH_COMPARISON
+        )
     assert table["low"]["doubly_robust"] < VALUE < table["high"]["doubly_robust"]
     assert table["high"]["ips"] < VALUE
 
 
+@pytest.mark.filterwarnings("ignore::ppts.live.SupportWarning")
 def test_a_sound_log_gets_no_note():
-    table = judge(adaptive_log(np.random.default_rng(2), 3000), "uniform")
-    assert (table["note"] == "").all()
+    rng = np.random.default_rng(2)
+    tables = [judge(adaptive_log(rng, 3000), "uniform") for _ in range(10)]
+    # The check of the weights faults one sound log in 10,000.
+    assert sum((table["note"] != "").any() for table in tables) <= most(10, 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -125,8 +130,8 @@ class Alternating:
 
 
 def test_replay_lets_a_policy_learn_from_matching_rows_alone():
-    policy, log = Alternating(), adaptive_log(np.random.default_rng(6), 30_000)
+    policy, log = Alternating(), adaptive_log(np.random.default_rng(6), 45_000)
     result = replay(policy, log, reward="click", actions=ARMS).loc["replay"]
-    assert abs(result["estimate"] - RATES.mean()) < 4 * 0.5 / np.sqrt(result["ess"])
-    assert abs(result["ess"] - 0.15 * len(log)) < 4 * np.sqrt(0.15 * 0.85 * len(log))
+    assert abs(result["estimate"] - RATES.mean()) < ERRORS * 0.5 / np.sqrt(result["ess"])
+    assert shares_agree(result["ess"] / len(log), 0.15, len(log))
     assert policy.told == 0

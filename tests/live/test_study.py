@@ -14,6 +14,7 @@ import ppts
 from ppts import Study
 from ppts.live import study as study_module
 from ppts.live.store import FORMAT_VERSION
+from tests.chance import EACH_COMPARISON, ERRORS
 
 SOMEONE = {"traits": np.array([1.0, -0.5])}
 
@@ -131,9 +132,9 @@ def test_a_revised_prior_with_a_new_arm(banners, make_banners, path):
     waiting = study.ask(actions={"banner": ["B"]})
     larger = Study(make_banners(("D", "C", "B", "A"), successes=3.0), path)
     larger.tell(waiting, 1)
-    rate = larger.posterior(draws=2000)["posterior"]["rate"]
+    rate = larger.posterior(draws=3000)["posterior"]["rate"]
     error = rate.mean(("chain", "draw")) - [3 / 4, 3 / 4, 4 / 5, 3 / 12]
-    assert (abs(error) < 4 * rate.std(("chain", "draw")) / np.sqrt(8000)).all()
+    assert (abs(error) < ERRORS * rate.std(("chain", "draw")) / np.sqrt(12_000)).all()
     larger.tell(larger.ask(actions={"banner": ["D"]}), 1)
     with pytest.raises(ValueError, match=r"keeps every arm.*'D'"):
         Study(banners, path)
@@ -184,7 +185,7 @@ def test_outcomes_that_arrive_apart_in_different_openings(shop, path):
         counts = view.history[["visitors", "sold", "returned"]]
         assert counts.to_numpy().tolist() == [[100, 40, 10], [1, 0, 0]]
     regret = [d.draw["regret"] for d in reopened.ask_batch([SOMEONE] * 400)]
-    assert abs(np.mean(regret) - 11 / 42) < 5 * np.std(regret) / np.sqrt(400)
+    assert abs(np.mean(regret) - 11 / 42) < ERRORS * np.std(regret) / np.sqrt(400)
 
 
 def test_propensities_are_kept_where_they_apply(banners, shop, tmp_path):
@@ -205,13 +206,13 @@ def test_a_studys_log_judges_another_policy(banners, path):
     study, rng = Study(banners.clone(floor=0.15), path), np.random.default_rng(0)
     rates = {"A": 0.2, "B": 0.5, "C": 0.8}
     for _ in range(6):
-        for decision in study.ask_batch(100):
+        for decision in study.ask_batch(200):
             study.tell(decision, int(rng.random() < rates[decision.action["banner"]]))
     expert = banners.clone(floor=0.1)
     expert.observe({"banner": list("ABC") * 100, "clicked": [0, 0, 1] * 100})
     for policy, value in ("uniform", 0.5), (expert, 0.1 * 0.2 + 0.1 * 0.5 + 0.8 * 0.8):
         table = ppts.live.evaluate(
-            policy, study.log, reward="clicked", actions=banners.actions, level=0.9999
+            policy, study.log, reward="clicked", actions=banners.actions, level=1 - EACH_COMPARISON
         )
         assert ((table["low"] < value) & (value < table["high"])).all()
     replayed = ppts.live.replay(banners, study.log, reward="clicked").loc["replay"]

@@ -6,6 +6,7 @@ from scipy import stats
 
 import ppts
 from ppts.priors import ball, finite
+from tests.chance import EACH_COMPARISON, ERRORS
 
 
 def test_a_finite_class_has_its_exact_posterior():
@@ -14,10 +15,10 @@ def test_a_finite_class_has_its_exact_posterior():
         chance = finite("which", table, weights=odds)(pm.Data("arm", [0, 1, 1]))
         pm.Bernoulli("reward", chance, observed=pm.Data("won", [1, 1, 0]))
     agent = ppts.Agent(model, {"arm": [0, 1]}, seed=0)
-    counts = np.bincount([decision.draw["which"] for decision in agent.ask_batch(4000)])
+    counts = np.bincount([decision.draw["which"] for decision in agent.ask_batch(8000)])
     posterior = odds * table[:, 0] * table[:, 1] * (1 - table[:, 1])
     assert agent.sampler.name == "exact"
-    assert stats.chisquare(counts, 4000 * posterior / posterior.sum()).pvalue > 0.001
+    assert stats.chisquare(counts, 8000 * posterior / posterior.sum()).pvalue > EACH_COMPARISON
     with pytest.raises(ValueError, match="arm"):
         agent.observe({"arm": [2], "won": [1]})
 
@@ -35,9 +36,9 @@ def test_ball_coefficients_are_uniform_and_smooth_at_the_origin(size):
         theta = ball("theta", radius=2.5, size=size)
     outputs = [theta, pytensor.grad(theta[0], model["theta_raw"])]
     read = pytensor.function([model["theta_raw"]], outputs, mode="FAST_COMPILE")
-    draws = [read(z)[0] for z in np.random.default_rng(0).normal(size=(1000, size))]
+    draws = [read(z)[0] for z in np.random.default_rng(0).normal(size=(2000, size))]
     shares = (np.linalg.norm(draws, axis=1) / 2.5) ** size
-    assert shares.max() <= 1 and stats.kstest(shares, "uniform").pvalue > 0.001
+    assert shares.max() <= 1 and stats.kstest(shares, "uniform").pvalue > EACH_COMPARISON
     centre, slope = read(np.zeros(size))
     assert not centre.any() and np.isfinite(slope).all() and slope[0] > 0
 
@@ -47,12 +48,12 @@ def test_a_bounded_linear_posterior_matches_rejection():
     with pm.Model(coords={"feature": ["a", "b"]}) as model:
         mean = pm.Data("x", x) @ ball("theta", radius=1, dims="feature")
         pm.Normal("reward", mean, 0.5, observed=pm.Data("y", y))
-    trace = ppts.Agent(model, {"x": x}, seed=0).posterior(500)["posterior"]
+    trace = ppts.Agent(model, {"x": x}, seed=0).posterior(750)["posterior"]
     oracle = rng.multivariate_normal(np.linalg.solve(x, y), np.linalg.inv(x.T @ x) / 4, 400_000)
     oracle = oracle[np.linalg.norm(oracle, axis=1) <= 1]
     means = trace["theta"].mean("draw").values
-    errors = oracle.std(axis=0) / np.sqrt(1000)  # half of the draws are effective, at least
-    assert (np.abs(means.mean(axis=0) - oracle.mean(axis=0)) < 4 * errors).all()
+    errors = oracle.std(axis=0) / np.sqrt(1500)  # half of the draws are effective, at least
+    assert (np.abs(means.mean(axis=0) - oracle.mean(axis=0)) < ERRORS * errors).all()
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from scipy import stats
 
 import ppts
 from ppts.priors import spline
+from tests.chance import EACH_COMPARISON, ERRORS, calibrated
 from tests.priors.curves import LIKELIHOODS, UNIT, Curve
 
 X = np.linspace(0, 1, 201)
@@ -60,10 +61,10 @@ def test_decisions_follow_the_posterior_found_by_rejection(small):
     curve, rows, oracle = small
     agent = curve.agent()
     twins = [told(agent, **rows, seed=seed) for seed in range(4)]
-    raw = np.array([[d.draw["f_raw"] for d in twin.ask_batch(1000)] for twin in twins])
+    raw = np.array([[d.draw["f_raw"] for d in twin.ask_batch(1500)] for twin in twins])
     curve.assert_constrained(raw)
-    assert errors(curve, raw, oracle).max() < 4
-    assert errors(curve, curve.forward(4000).reshape(raw.shape), oracle).max() > 8
+    assert errors(curve, raw, oracle).max() < ERRORS
+    assert errors(curve, curve.forward(6000).reshape(raw.shape), oracle).max() > ERRORS
 
 
 def test_plain_pymc_follows_it_too(small):
@@ -75,10 +76,13 @@ def test_plain_pymc_follows_it_too(small):
     raw = trace["posterior"]["f_raw"].values
     curve.assert_constrained(raw)
     curve.assert_constrained(prior)
-    assert errors(curve, raw, oracle).max() < 4
-    assert errors(curve, prior, curve.forward(4000)).max() < 4
-    summary = az.summary(trace, var_names=["f_coefficients", "f_roughness"])
-    assert summary["r_hat"].max() < 1.01 and summary["ess_bulk"].min() > 400
+    assert errors(curve, raw, oracle).max() < ERRORS
+    assert errors(curve, prior, curve.forward(4000)).max() < ERRORS
+    summary = az.summary(trace, var_names=["f_coefficients", "f_roughness"], round_to="none")
+    assert summary["ess_bulk"].min() > 400
+    # For eight half chains, R-hat squared is about 1 + chi-square(7) / 7 * 8 / ESS.
+    limit = np.sqrt(1 + stats.chi2(7).isf(EACH_COMPARISON) / 7 * 8 / summary["ess_bulk"])
+    assert (summary["r_hat"] < limit).all()
 
 
 def test_plain_pymc_moves_a_curve_with_the_terms_it_trades_off_against():
@@ -91,7 +95,7 @@ def test_plain_pymc_moves_a_curve_with_the_terms_it_trades_off_against():
     trace = pm.sample(500, tune=100, chains=2, cores=2, model=model, random_seed=0, quiet=True)
     effect = trace["posterior"]["shop::effect"].values
     assert az.ess(effect[..., 0]) > 200
-    assert np.diff(effect).mean() == pytest.approx(0.2, abs=4 * 0.05 * 2 / np.sqrt(2000))
+    assert np.diff(effect).mean() == pytest.approx(0.2, abs=ERRORS * 0.05 * 2 / np.sqrt(2000))
 
 
 def test_a_narrow_bump_near_the_limit_is_recovered(smooth):
@@ -148,7 +152,7 @@ def test_the_fingerprint_tells_priors_apart(smooth):
 
 def test_calibration_in_brief(smooth):
     result = ppts.calibrate(smooth[1], rounds=10, runs=20, seed=0)
-    assert result.ok, result
+    assert calibrated(result), result
 
 
 @pytest.mark.slow
@@ -157,21 +161,21 @@ def test_calibration_in_brief(smooth):
 def test_calibration(noise, smoothness, lipschitz):
     agent = Curve(noise, smoothness=smoothness, lipschitz=lipschitz).agent()
     result = ppts.calibrate(agent, rounds=100, runs=100, seed=0)
-    assert result.ok, result
+    assert calibrated(result), result
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", [{"monotone": "decreasing"}, {"curvature": "concave"}])
 def test_calibration_under_a_shape(shape):
     result = ppts.calibrate(Curve("gaussian", **shape).agent(), rounds=100, runs=100, seed=0)
-    assert result.ok, result
+    assert calibrated(result), result
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("noise", list(LIKELIHOODS)[3:])
 def test_calibration_with_other_likelihoods(noise):
     result = ppts.calibrate(Curve(noise, lipschitz=60).agent(), rounds=30, runs=60, seed=0)
-    assert result.ok, result
+    assert calibrated(result), result
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from ppts.priors import forward, spline
+from tests.chance import EACH_COMPARISON, ERRORS
 from tests.priors.curves import UNIT, Curve
 
 X = np.linspace(0, 1, 401)
@@ -60,14 +61,14 @@ def test_draws_fill_the_class_however_many_knots(smoothness, lipschitz):
 
 def test_concave_draws_peak_all_over_the_domain():
     curve = Curve(curvature="concave")
-    peaks = X[curve.splines(curve.forward(600))(X).argmax(axis=0)]
+    peaks = X[curve.splines(curve.forward(2000))(X).argmax(axis=0)]
     assert np.histogram(peaks, 5, (0, 1))[0].min() > 0.05 * len(peaks)
 
 
 def test_without_bounds_mu_and_sigma_are_the_level_and_spread():
     curve = Curve(bounds=None, mu=100, sigma=10)
     values = curve.splines(curve.forward(4000))(0.3)
-    assert np.median(values) == pytest.approx(100, abs=1)
+    assert np.median(values) == pytest.approx(100, abs=ERRORS * 10 * np.sqrt(np.pi / 2 / 4000))
     assert stats.iqr(values, scale="normal") == pytest.approx(10, rel=0.2)
 
 
@@ -77,7 +78,7 @@ def same_law(curve, ours, oracle):
         return [raw[:, -1], *curves([0, 0.4, 1]), np.abs(curves(X, curve.f.degree)).max(axis=0)]
 
     tests = [stats.ks_2samp(a, b) for a, b in zip(summaries(ours), summaries(oracle), strict=True)]
-    return min(test.pvalue for test in tests) > 0.001 / len(tests)
+    return min(test.pvalue for test in tests) > EACH_COMPARISON / len(tests)
 
 
 PRIORS = {
@@ -97,12 +98,12 @@ PRIORS = {
 )
 def test_forward_draws_match_rejection_sampling(prior, shape):
     curve = Curve(roughness=PRIORS[prior][0](), **shape)
-    oracle, rng = curve.reject(2000, PRIORS[prior][1]), np.random.default_rng(2)
-    chained = [forward.run_chain(rng, curve.law.arrays, curve.law.centre) for _ in range(2000)]
+    oracle, rng = curve.reject(3500, PRIORS[prior][1]), np.random.default_rng(2)
+    chained = [forward.run_chain(rng, curve.law.arrays, curve.law.centre) for _ in range(3500)]
     assert same_law(curve, np.array(chained), oracle)
-    assert same_law(curve, curve.forward(2000), oracle)
+    assert same_law(curve, curve.forward(3500), oracle)
     # Drawing the roughness first, from its prior before the cut, is the fault to catch.
-    oracle[:, -1] = np.log(PRIORS[prior][1](rng, 2000) / curve.law.prior.unit)
+    oracle[:, -1] = np.log(PRIORS[prior][1](rng, 3500) / curve.law.prior.unit)
     assert not same_law(curve, np.array(chained), oracle)
 
 

@@ -69,7 +69,7 @@ def follows(draws, cdf):
     """Whether draws have the centre and the spread of a law, as independent draws would."""
     z = stats.norm.ppf(np.clip(cdf(draws), 1e-15, 1 - 1e-15))
     centre = z.mean(axis=0) * np.sqrt(len(z))
-    spread = ((z**2).mean(axis=0) - 1) * np.sqrt(len(z) / 2)
+    spread = stats.norm.isf(stats.chi2(len(z)).sf((z**2).sum(axis=0)))
     return bool(np.abs([centre, spread]).max() < ERRORS)
 
 

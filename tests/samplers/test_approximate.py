@@ -12,6 +12,7 @@ from scipy import optimize, stats
 
 import ppts
 from ppts.samplers import ADVI, FullRankADVI, Laplace, SamplerWarning
+from tests.chance import EACH_COMPARISON, ERRORS
 
 pytestmark = pytest.mark.filterwarnings("error::ppts.samplers.SamplerWarning")
 
@@ -103,11 +104,11 @@ def test_decisions_draw_independently_from_the_fit(name):
     agent, (x, y) = unchecked("normal", name), correlated_rows(20)
     agent.observe({"x": x, "y": y})
     mean, covariance = gaussian_optimum(name, x, y)
-    draws = np.array([agent.ask().draw["w"] for _ in range(2000)])
+    draws = np.array([agent.ask().draw["w"] for _ in range(4000)])
     white = np.linalg.solve(np.linalg.cholesky(covariance), (draws - mean).T)
-    assert stats.kstest(white.ravel(), "norm").pvalue > 1e-3
+    assert stats.kstest(white.ravel(), "norm").pvalue > EACH_COMPARISON
     lagged = np.corrcoef(np.vstack([white[:, 1:], white[:, :-1]]))
-    assert np.abs(lagged - np.eye(6)).max() < 4 / np.sqrt(2000)
+    assert np.abs(lagged - np.eye(6)).max() < ERRORS / np.sqrt(4000)
 
 
 @pytest.mark.parametrize("name", ["fullrank_advi", "laplace"])
@@ -200,9 +201,9 @@ def test_counts_far_from_the_prior_are_reached(name, singly):
     agent = unchecked("poisson", name)
     agent.ask()
     feed_singly(agent, x, y) if singly else agent.observe({"x": x, "y": y})
-    rates = np.exp([agent.ask().draw["w"][0] for _ in range(400)])
-    assert rates.mean() == pytest.approx(y.mean(), abs=4 * 5 / np.sqrt(400))
-    assert rates.std() == pytest.approx(5, rel=0.15)
+    rates = np.exp([agent.ask().draw["w"][0] for _ in range(800)])
+    assert rates.mean() == pytest.approx(y.mean(), abs=ERRORS * 5 / np.sqrt(800))
+    assert rates.std() == pytest.approx(5, rel=ERRORS / np.sqrt(2 * 800))
 
 
 @every_sampler
@@ -211,9 +212,9 @@ def test_the_round_after_a_surprise_is_at_the_new_optimum(name):
     agent = unchecked("poisson", name)
     feed_singly(agent, x, y)
     total = y[::3].sum()
-    draws = np.array([agent.ask().draw["w"][0] for _ in range(400)])
+    draws = np.array([agent.ask().draw["w"][0] for _ in range(800)])
     standard = (draws - np.log(total / 101)) * np.sqrt(total)
-    assert stats.kstest(standard, "norm").pvalue > 1e-3
+    assert stats.kstest(standard, "norm").pvalue > EACH_COMPARISON
 
 
 @every_sampler

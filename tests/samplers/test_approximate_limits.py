@@ -11,6 +11,7 @@ from scipy import stats
 import ppts
 from ppts.priors import spline
 from ppts.samplers import SamplerWarning
+from tests.chance import EACH_COMPARISON
 
 pytestmark = pytest.mark.filterwarnings("error::ppts.samplers.SamplerWarning")
 every_sampler = pytest.mark.parametrize("name", ["advi", "fullrank_advi", "laplace"])
@@ -67,11 +68,11 @@ def test_a_potential_cuts_the_draws_to_the_truncated_normal(name, count, outcome
     for _ in range(count):
         agent.tell(agent.ask(), outcome, action={"arm": 0})
     centre, spread = count * outcome / (count + 1), (count + 1) ** -0.5
-    draws = decided(agent, "mean", 500)
+    draws = decided(agent, "mean", 1000)
     assert draws[:, 0].min() > 0
     cut = stats.truncnorm(-centre / spread, np.inf, centre, spread)
-    assert stats.kstest(draws[:, 0], cut.cdf).pvalue > 1e-3
-    assert stats.kstest(draws[:, 1], "norm").pvalue > 1e-3
+    assert stats.kstest(draws[:, 0], cut.cdf).pvalue > EACH_COMPARISON
+    assert stats.kstest(draws[:, 1], "norm").pvalue > EACH_COMPARISON
 
 
 @pytest.mark.parametrize("name", ["fullrank_advi", "laplace"])
@@ -92,8 +93,8 @@ def test_a_spline_of_fixed_roughness_matches_rejection_sampling(name):
     exact = uncut[(uncut @ normals.T <= offsets).all(axis=1)]
     assert 1000 < len(exact) < len(uncut) / 2
 
-    draws = decided(agent, "f_raw", 1000)
-    assert stats.ks_2samp(draws, exact).pvalue.min() > 1e-3 / size
+    draws = decided(agent, "f_raw", 1600)
+    assert stats.ks_2samp(draws, exact).pvalue.min() > EACH_COMPARISON / size
 
 
 @every_sampler
@@ -185,7 +186,10 @@ def test_a_flat_prior_is_refused_until_rows_pin_it_down(name):
     with pytest.raises(ValueError, match="'mean' has a flat prior"):
         agent.ask()
     agent.observe({"arm": [0, 1], "y": [3.0, -3.0]})
-    assert stats.kstest((decided(agent, "mean", 300) - [3, -3]).ravel(), "norm").pvalue > 1e-3
+    assert (
+        stats.kstest((decided(agent, "mean", 600) - [3, -3]).ravel(), "norm").pvalue
+        > EACH_COMPARISON
+    )
 
 
 @every_sampler

@@ -7,9 +7,10 @@ from scipy import stats
 from scipy.special import log_expit
 
 import ppts
+from tests.chance import EACH_COMPARISON, ERRORS, agrees
 from tests.diagnostics import planted
+from tests.experiments.toys import assert_thompson_regret
 from tests.samplers.oracles import (
-    ERRORS,
     beta_arms,
     columns,
     decision_draws,
@@ -108,7 +109,7 @@ def closed_loop_scores(agent, runs, rounds):
 @samplers
 def test_ten_arms_where_a_warm_chain_fails(sampler):
     scores, just_played = closed_loop_scores(normal_arms().clone(sampler=sampler), 40, 40)
-    assert np.abs(scores).max() < 5.5
+    assert np.abs(scores).max() < stats.norm.isf(EACH_COMPARISON / 2 / scores.size)
     assert follows(scores, stats.norm.cdf)
     assert follows(just_played, stats.norm.cdf)
 
@@ -214,12 +215,12 @@ def test_a_mode_that_was_ruled_out_comes_back(two_modes, singly):
 
 def test_separate_modes_keep_their_weights(two_modes):
     shares = []
-    for seed in range(20):
+    for seed in range(30):
         agent = two_modes.clone(seed=seed)
         agent.observe({"x": [1.0], "y": [1.5]})
         shares.append(np.mean(decision_draws(agent, 300) > 0))
     odds = np.exp((4.5**2 - 1.5**2) / (2 * 9.01))
-    assert np.mean(shares) == pytest.approx(odds / (1 + odds), abs=ERRORS * stats.sem(shares))
+    assert agrees(shares, odds / (1 + odds))
     assert np.std(shares) < 0.08
 
 
@@ -264,5 +265,4 @@ def test_regret_on_the_tutorial_arms(sampler, runs):
             decision = agent.ask()
             agent.tell(decision, int(luck < rates[decision.index]))
         regrets.append((0.9 - rates[agent.history["arm"]]).sum())
-    # Exact Thompson sampling loses 10.96 with a standard deviation of 8.5 (20,000 runs).
-    assert np.mean(regrets) == pytest.approx(10.96, abs=ERRORS * 8.5 / np.sqrt(runs))
+    assert_thompson_regret(regrets, (0.7, 0.8, 0.9))

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize_scalar
 
 from ppts.theory import ball_width, best_lambda, excess_loss
+from tests.chance import ERRORS
 
 
 @pytest.mark.parametrize(
@@ -101,12 +102,12 @@ def test_excess_loss_is_the_sum_in_lemma_1():
 
 
 def test_lemma_1_holds_and_is_nearly_tight():
-    rng, lam, delta, runs = np.random.default_rng(0), 0.25, 0.1, 10_000
+    rng, lam, delta, runs = np.random.default_rng(0), 0.25, 0.1, 15_000
     lowest = [
         excess_loss(0.7, 0.5, rng.normal(0.5, 1, (100, 3000)), lam, 1).min(axis=1)
         for _ in range(runs // 100)
     ]
     rate = np.mean(np.concatenate(lowest) < math.log(delta) / lam)
-    error = 3 * math.sqrt(delta * (1 - delta) / runs)
+    error = ERRORS * math.sqrt(delta * (1 - delta) / runs)
     # 0.094 is delta with Siegmund's correction for overshoot.
     assert 0.094 - error < rate < delta + error

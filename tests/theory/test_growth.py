@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from ppts.theory import growth_exponent
+from tests.chance import shares_agree
 
 HORIZONS = np.array([100, 1000, 10_000, 100_000])
 
@@ -25,11 +26,11 @@ def test_two_horizons_give_welchs_interval():
 
 
 def test_interval_covers_at_its_level_with_skewed_regrets():
-    rng, trials = np.random.default_rng(0), 2000
+    rng, trials = np.random.default_rng(0), 3000
     regrets = rng.exponential(size=(trials, 4, 20)) * HORIZONS[:, None] ** 0.6
     fits = [growth_exponent(HORIZONS, each) for each in regrets]
     coverage = np.mean([fit.low < 0.6 < fit.high for fit in fits])
-    assert coverage == pytest.approx(0.95, abs=4 * np.sqrt(0.95 * 0.05 / trials))
+    assert shares_agree(coverage, 0.95, trials)
 
 
 @pytest.mark.parametrize(

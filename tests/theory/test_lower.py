@@ -9,6 +9,7 @@ from scipy.interpolate import BSpline
 
 from ppts import theory
 from ppts.theory import Bernoulli, Gaussian, HardInstance, Smooth, hard_instance, lower_bound
+from tests.chance import EACH_COMPARISON, ERRORS
 
 
 def test_reference_bumps():
@@ -95,20 +96,22 @@ def test_reduction_and_world_reproduce_the_mean(x):
     instance, rng, n = (
         HardInstance(Smooth(1, 1, 100), Bernoulli(), 4),
         np.random.default_rng(0),
-        4000,
+        6000,
     )
     world = theory.BumpWorld(instance, 1)
     arm_mean = 0.5 + instance.gap * (instance.arm(x) == 1)
     relayed = [instance.relay(rng, x, float(rng.random() < arm_mean)) for _ in range(n)]
     direct = [world.outcome(rng, {"x": x}, None, t) for t in range(n)]
     for rewards in (relayed, direct):
-        assert np.mean(rewards) == pytest.approx(world.expected({"x": x}), abs=4 * 0.5 / n**0.5)
+        assert np.mean(rewards) == pytest.approx(
+            world.expected({"x": x}), abs=ERRORS * 0.5 / n**0.5
+        )
 
 
 def test_truths_are_uniform():
     instance, rng = HardInstance(Smooth(1, 0, 1), Bernoulli(), 5), np.random.default_rng(0)
-    counts = np.bincount([instance.start(rng).best_arm for _ in range(2000)], minlength=5)
-    assert stats.chisquare(counts).pvalue > 0.001
+    counts = np.bincount([instance.start(rng).best_arm for _ in range(4000)], minlength=5)
+    assert stats.chisquare(counts).pvalue > EACH_COMPARISON
 
 
 def test_thompson_sampling_lies_between_the_bounds():
@@ -128,7 +131,7 @@ def test_thompson_sampling_lies_between_the_bounds():
     lower = instance.lower_bound(T)
     upper = theory.regret_bound(theory.Finite(K, K, C=1), Bernoulli(), T).total[0]
     assert lower == pytest.approx(36.7, abs=0.05) and upper == pytest.approx(3384, abs=0.5)
-    error = 4 * regret.std() / math.sqrt(runs)
+    error = ERRORS * regret.std() / math.sqrt(runs)
     assert lower + error < regret.mean() < upper - error
     assert regret.mean() == pytest.approx(57, abs=0.5 + error)
 

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from ppts.theory import Bernoulli, Exponential, Gamma, Gaussian, Laplace, Poisson, StudentT
+from tests.chance import shares_agree
 
 
 @pytest.mark.parametrize(
@@ -53,13 +54,12 @@ def test_parameters_dominate_the_exact_log_mgf_and_touch_it(C, size, r):
     ],
 )
 def test_draws_follow_the_law_with_that_mean(noise, law):
-    rng, n = np.random.default_rng(0), 20_000
+    rng, n = np.random.default_rng(0), 30_000
     draws = np.array([noise.draw(rng, 0.7) for _ in range(n)])
     points = law.ppf([0.05, 0.25, 0.5, 0.75, 0.95])
     below = law.cdf(points)
-    error = np.abs((draws[:, None] <= points).mean(axis=0) - below)
     assert law.mean() == pytest.approx(0.7)
-    assert np.all(error <= 4 * np.sqrt(below * (1 - below) / n))
+    assert shares_agree((draws[:, None] <= points).mean(axis=0), below, n)
 
 
 @pytest.mark.parametrize(

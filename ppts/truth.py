@@ -4,18 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 
 from ppts.actions import ActionSet
 from ppts.agent import Agent
 from ppts.kernels.machine import Array
 from ppts.loop.intake import Intake
 from ppts.loop.offer import Offer
-from ppts.model.dependence import reads
-from ppts.model.native import Function
 from ppts.model.outcomes import needs_of
-from ppts.model.signs import may_be_undefined
-from ppts.model.validity import all_of
 from ppts.samplers.exact import Exact
 from ppts.samplers.reference import points_of, sample
 
@@ -129,18 +124,8 @@ def _draw_points(agent: Agent, count: int, rng: np.random.Generator) -> Array:
 
 def _playable(agent: Agent) -> Callable[[Array], bool]:
     """Return a test that a point gives each action an outcome, in each context that is known."""
-    model, graph = agent.model, agent.model.graph
-    rows, unknown = _foreseen_rows(agent)
-    conditions = [condition for term in graph.terms for _, condition in needs_of(graph, term)]
-    if may_be_undefined(reward := graph.expectation(model.reward_name), graph.free):
-        conditions.append(~pt.isnan(reward).any())
-    conditions = [
-        condition
-        for condition in conditions
-        if unknown.isdisjoint(graph.columns_read(condition))
-        and not reads(condition).isdisjoint(graph.values)
-    ]
-    valid = Function([*graph.values, *graph.inputs.values()], [all_of(conditions)])
+    model, (rows, unknown) = agent.model, _foreseen_rows(agent)
+    valid = model.playable(frozenset(unknown))
     columns = model.rows.unpack(rows)
     return lambda point: bool(valid(*model.space.split(point), *columns)[0])
 

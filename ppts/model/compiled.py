@@ -21,7 +21,7 @@ from ppts.model.graphs import holds_nan, substitute
 from ppts.model.layout import lay_out
 from ppts.model.limits import find_limits
 from ppts.model.native import Function, Native, cause
-from ppts.model.outcomes import Drawer, PlainOutcome, is_valid
+from ppts.model.outcomes import Drawer, PlainOutcome, is_playable, is_valid
 from ppts.model.reader import ModelGraph
 from ppts.model.rows import RowFormat
 from ppts.model.space import Draw, Space
@@ -94,6 +94,7 @@ class CompiledModel:
         check_rows_independent(graph, outputs, point, self.rows.unpack(self._probe))
         self._check_reward()
         self.reward = self.native([self._reward])
+        self._playable: dict[frozenset[str], Function] = {}
         self._variables: dict[str, tuple[Native, tuple[int, ...]]] = {}
 
     def __deepcopy__(self, memo: dict) -> Self:
@@ -185,6 +186,13 @@ class CompiledModel:
         term, *others = self.graph.terms
         suits = not others and PlainOutcome.suits(term.rv)
         return PlainOutcome(term.rv, is_valid(self.graph, term), self.native) if suits else None
+
+    def playable(self, unknown: frozenset[str]) -> Function:
+        """From free values and columns, some unknown, to whether they can be simulated."""
+        if unknown not in self._playable:
+            valid = is_playable(self.graph, self.graph.expectation(self.reward_name), unknown)
+            self._playable[unknown] = Function(self._inputs, [valid])
+        return self._playable[unknown]
 
     def check_can_simulate(self) -> None:
         """Refuse a model whose likelihood is more than draws of its outcomes."""

@@ -1,17 +1,20 @@
 """Draws outcomes at a point: any of them, or in microseconds one from a plain distribution."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random.basic import BernoulliRV
 from pytensor.tensor.random.op import RandomVariable
 
 from ppts.kernels.machine import Array
+from ppts.model.dependence import reads
 from ppts.model.graphs import generators
 from ppts.model.native import Function, Native
 from ppts.model.reader import ModelGraph, Term
+from ppts.model.signs import may_be_undefined
 from ppts.model.truncation import drawing
 from ppts.model.validity import all_of, requirements
 
@@ -25,6 +28,15 @@ def needs_of(graph: ModelGraph, term: Term) -> list[tuple[str, Variable]]:
 def is_valid(graph: ModelGraph, term: Term) -> Variable:
     """Return whether an observed variable has a distribution on every row."""
     return all_of([condition for _, condition in needs_of(graph, term)])
+
+
+def is_playable(graph: ModelGraph, reward: Variable, unknown: Set[str]) -> Variable:
+    """Return whether every row has outcomes and a reward, as far as the known columns tell."""
+    conditions = [condition for term in graph.terms for _, condition in needs_of(graph, term)]
+    if may_be_undefined(reward, graph.free):
+        conditions.append(~pt.isnan(reward).any())
+    known = (each for each in conditions if unknown.isdisjoint(graph.columns_read(each)))
+    return all_of([each for each in known if not reads(each).isdisjoint(graph.values)])
 
 
 class Drawer:

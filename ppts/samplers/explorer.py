@@ -11,9 +11,10 @@ from ppts.samplers.particles import Particles
 from ppts.samplers.states import target_of
 from ppts.samplers.survey import Survey
 
-_FEWEST_ROWS = 8
-# The share of the rows that must be new for a search, and where there are sites.
-_TURNOVER, _TURNOVER_WITH_SITES = 1.0, 0.25
+_FEWEST_ROWS, _MANY_ROWS = 8, 200
+# New rows for each old one before a search; before a survey where there are sites, and where every
+# line looked log-concave.
+_TURNOVER, _TURNOVER_WITH_SITES, _TURNOVER_IF_PLAIN = 1.0, 0.25, 7.0
 # A row misfits by how far its log likelihood lies below the usual, less this. The usual is the
 # best average that so many rows or more have had.
 _SLACK, _SETTLED = 4.0, 16
@@ -37,7 +38,7 @@ class Explorer:
         self._unjudged: list[Array] = []
         self._odd_rows = particles.model.rows.blank(0)
         self._surprised, self._prior_has_sites = False, False
-        self._search(climb=particles.table.size > 0)
+        self._search(climb=particles.table.size > 0, first=True)
         self._prior_has_sites = bool(particles.mover.sites)
 
     def note(self, rows: Array, stages: int = 0) -> None:
@@ -91,10 +92,13 @@ class Explorer:
             self._new_misfit += misfits @ rows[:, -1]
             self._surprised |= self._new_misfit > max(_LEAST_MISFIT, _MISFIT_GROWTH * self._misfit)
 
-    def _search(self, climb: bool) -> None:
+    def _search(self, climb: bool, first: bool = False) -> None:
         particles, model = self._particles, self._particles.model
         mover, peaks, target = particles.mover, particles.peaks, particles.target()
         states = particles.states[particles.log_weights > particles.log_weights.max() - 3]
+        plain = self._survey.log_concave and not (mover.sites or self._surprised)
+        plain &= self._weight > _MANY_ROWS and not first
+        survey = not plain or self._is_due(self._unsurveyed, _TURNOVER_IF_PLAIN)
         if climb:
             if self._climbs and particles.table.size:
                 odd = model.rows.table(self._odd_rows)
@@ -103,8 +107,10 @@ class Explorer:
             self._misfit, self._new_misfit = self._misfit + self._new_misfit, 0.0
             self._unclimbed, self._surprised = 0.0, False
         known = {(site.switch, *site.block) for site in mover.sites}
-        mover.sites = self._survey.sites(target, states, peaks.states, particles.rng)
-        mover.peaks, self._unsurveyed = peaks.contenders, 0.0
+        if survey:
+            mover.sites = self._survey.sites(target, states, peaks.states, particles.rng)
+            self._unsurveyed = 0.0
+        mover.peaks = peaks.contenders
         new = any((site.switch, *site.block) not in known for site in mover.sites)
         if new or (climb and len(peaks.states)) or particles.lacks_a_mode():
             particles.redistribute()

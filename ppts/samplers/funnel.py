@@ -9,15 +9,22 @@ serves for the noise of a regression with few rows as for the spread of a hierar
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from ppts.kernels.machine import Array
 from ppts.samplers.states import Layout, Target
 
-MAX_SIZE = 256
-"""The most coordinates that get a ladder: each rung costs a Hessian."""
-
+# The most coordinates that get a ladder: each rung costs a Hessian.
+_MAX_SIZE = 256
+# The strength at which a funnel is noted: with 64 states, chance gives correlations of about 0.13.
+_SHOWS = 0.6
+# HMC alone crosses a funnel whose log width varies by less than this.
+_SHALLOW = 0.4
+# The share of states that a ladder must move for it to stand in for HMC in the neck.
+_WORKS = 0.2
 _MAX_RUNGS = 16
-_SPARE_RUNGS = 3
+# Rungs go on until their log mass is this far below the greatest.
+_NEGLIGIBLE = 6.0
 _NEWTON_STEPS = 8
 # The least chance of proposing a rung, times their number.
 _FLOOR = 0.1
@@ -55,7 +62,12 @@ class Ladder:
     """Gaussians for the other coordinates, at evenly spaced values of ``scale``.
 
     The rungs lie on a coarse lattice and each Gaussian sits at a mode, so that they hardly depend
-    on any one of the states, which only say where to look.
+    on any one of the states, which only say where to start.
+
+    Attributes
+    ----------
+    depth : float
+        How much the log width of the funnel's steepest side varies over the posterior.
     """
 
     def __init__(
@@ -65,27 +77,28 @@ class Ladder:
         self._others = np.delete(np.arange(layout.moving), scale)
         low, middle, high = np.quantile(states[:, scale], [0.16, 0.5, 0.84])
         self._gap = gap = 2 ** np.round(np.log2(max(high - low, 1e-6) / 2.5))
-        centre, places = round(middle / gap), states[:, scale] / gap
-        self._first = max(round(places.min()) - _SPARE_RUNGS, centre - _MAX_RUNGS)
-        count = min(round(places.max()) + _SPARE_RUNGS, centre + _MAX_RUNGS) - self._first + 1
-        size, centre = len(self._others), centre - self._first
-        self._means, self._factors = np.empty((count, size)), np.empty((count, size, size))
+        centre = round(middle / gap)
         raw = states[np.abs(states[:, scale] - middle).argmin(), : layout.size].copy()
-        heights = np.empty(count)
-        # Each rung starts from its neighbour, so that its axes carry on from those.
-        for rung in [*range(centre, count), *range(centre - 1, -1, -1)]:
-            factor = np.diag(widths[self._others])
-            if rung != centre:
-                neighbour = rung - np.sign(rung - centre)
-                raw[self._others], factor = self._means[neighbour], self._factors[neighbour]
-            raw[scale] = (self._first + rung) * gap
-            fit = self._laplace(target, raw, factor)
-            self._means[rung], self._factors[rung], heights[rung] = fit
+        raw[scale] = centre * gap
+        rungs = {centre: self._laplace(target, raw, np.diag(widths[self._others]))}
+        for way in (1, -1):
+            # Each rung starts from its neighbour, so that its axes carry on from those.
+            for rung in range(centre + way, centre + way * _MAX_RUNGS, way):
+                raw[self._others], factor, mass = rungs[rung - way]
+                if not mass > max(each[2] for each in rungs.values()) - _NEGLIGIBLE:
+                    break
+                raw[scale] = rung * gap
+                rungs[rung] = self._laplace(target, raw, factor)
+        self._first, ordered = min(rungs), map(rungs.__getitem__, sorted(rungs))
+        self._means, self._factors, masses = map(np.array, zip(*ordered, strict=True))
         self._inverses = np.linalg.inv(self._factors)
         self._log_volumes = np.linalg.slogdet(self._factors)[1]
-        masses = np.fmax(heights + self._log_volumes, -1e300)
-        chances = np.exp(masses - masses.max())
-        chances += _FLOOR * chances.mean()
+        chances = softmax(np.fmax(masses, -1e300))
+        stretches = np.linalg.svd(
+            self._inverses[chances.argmax()] @ self._factors, compute_uv=False
+        )
+        self.depth = float(np.sqrt(chances @ np.square(np.log(stretches)).max(axis=1)))
+        chances += _FLOOR / len(chances)
         self._log_chances, self._totals = np.log(chances), chances.cumsum() / chances.sum()
 
     def move(self, target: Target, states: Array, rng: np.random.Generator) -> float:
@@ -109,7 +122,10 @@ class Ladder:
         return float((accepted & (new != old)).mean())
 
     def _laplace(self, target: Target, raw: Array, factor: Array) -> tuple[Array, Array, float]:
-        """Climb by Newton's method, with Hessians from differences along the factor's axes."""
+        """Return a rung's mean, factor and log mass.
+
+        It climbs by Newton's method, with Hessians from differences along the factor's axes.
+        """
         layout, others, mean = self._layout, self._others, raw[self._others]
         height = -np.inf
         for _ in range(_NEWTON_STEPS):
@@ -130,4 +146,52 @@ class Ladder:
             mean, height = tries[heights.argmax(), others], heights.max()
             if step @ step < 1 and values.min() > 1e-2 and values.max() < 1e6:
                 break
-        return mean, factor, height
+        return mean, factor, height + np.linalg.slogdet(factor)[1]
+
+
+class Crossing:
+    """Keeps a ladder from when states show a funnel until it is shallow, or the ladder fails.
+
+    Attributes
+    ----------
+    ladder : Ladder or None
+    """
+
+    def __init__(self, layout: Layout, walled: bool) -> None:
+        self._layout, self._possible = layout, 1 < layout.moving <= _MAX_SIZE and not walled
+        self.ladder: Ladder | None = None
+        self._scale: int | None = None
+        self._acceptance, self._looks, self._next_look = 0.0, 0, 0
+
+    @property
+    def works(self) -> bool:
+        """Whether a ladder carries states in and out of the neck."""
+        return self.ladder is not None and self._acceptance > _WORKS
+
+    def look(self, states: Array, excluded: Array) -> None:
+        """Note a funnel that the states show; they stop showing it once they have lost its neck."""
+        self._looks += 1
+        if self._possible and self._scale is None and self._looks >= self._next_look:
+            found = likeliest_funnel(self._layout, states)
+            if found.strength > _SHOWS and not excluded[found.scale]:
+                self._scale, self._acceptance = found.scale, 1.5 * _WORKS
+
+    def fit(self, target: Target, states: Array, widths: Array) -> None:
+        """Build a ladder for the funnel that was noted, if any."""
+        self.ladder = None
+        if self._scale is None:
+            return
+        if self._acceptance < _WORKS / 2:
+            # A curved ridge looks like a funnel, but no ladder fits it. Try again much later.
+            self._scale, self._next_look = None, self._looks * 3 // 2 + 4
+            return
+        self.ladder = Ladder(target, self._layout, states, self._scale, widths)
+        if self.ladder.depth < _SHALLOW:
+            self.ladder = self._scale = None
+
+    def move(self, target: Target, states: Array, rng: np.random.Generator) -> None:
+        """Move states along the ladder, in place."""
+        assert self.ladder is not None
+        for _ in range(2):
+            change = self.ladder.move(target, states, rng) - self._acceptance
+            self._acceptance += change * len(states) / (len(states) + 100)

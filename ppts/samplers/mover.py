@@ -11,8 +11,9 @@ import numpy as np
 
 from ppts.kernels.machine import Array, stream_of
 from ppts.model.space import Space
-from ppts.samplers import funnel, hmc, metropolis
+from ppts.samplers import hmc, metropolis
 from ppts.samplers.frame import Frame
+from ppts.samplers.funnel import Crossing
 from ppts.samplers.sites import Jumps, Site
 from ppts.samplers.states import Layout, Target, prior_of
 
@@ -23,11 +24,8 @@ _ACCEPTANCE = 0.8
 _MEMORY = 0.3
 # A sweep counts as at least this much mixing, which caps the work on separate modes.
 _SLOWEST = 0.85
-# The strength of a funnel at which it gets a ladder, and below which it loses it. With 64 states,
-# chance alone gives correlations of about 0.13.
-_FUNNEL_OPENS, _FUNNEL_CLOSES = 0.6, 0.4
-# The share of a ladder's moves that must be accepted for it to stand in for HMC in the neck.
-_LADDER_WORKS = 0.2
+# The share of states in effect above which the rows have changed little.
+_STILL = 0.6
 # Rows times states between two chances for Ctrl-C.
 _WORK = 200_000
 
@@ -50,10 +48,12 @@ class Mover:
     halves : pair of Proposals
     sites : list of Site
         Where to jump, from the next `fit` on.
+    has_jumps : array
+        Whether each continuous coordinate is in a site.
     peaks : array
         Raw points at separate modes, by whose gaps states are shifted.
-    ladder : Ladder or None
-        Across a funnel, while the states show one.
+    crossing : Crossing
+        The way across a funnel, if there is one.
     memory : float
         How much of a state's position one sweep leaves, in the slowest coordinate.
     cost : float
@@ -73,12 +73,10 @@ class Mover:
         ]
         self.sites: list[Site] = []
         self.peaks = np.empty((0, layout.size))
-        self.ladder: funnel.Ladder | None = None
-        self._may_climb = 1 < layout.moving <= funnel.MAX_SIZE and not len(space.walls[1])
-        self._ladder_acceptance, self._fits, self._next_ladder = 0.0, 0, 0
-        self._has_jumps = np.zeros(layout.moving + 1, bool)
+        self.crossing = Crossing(layout, walled=len(space.walls[1]) > 0)
+        self.has_jumps = np.zeros(layout.moving + 1, bool)
         self.step, self._stretch, self._careful = 1.0, 1.0, 0.1
-        self._patience = float(hmc.MAX_STEPS)
+        self._patience, self._resting = float(hmc.MAX_STEPS), 0
         self._correlations = np.zeros(layout.size + 1)
         self.memory, self.cost, self.acceptance = 0.0, 1.0, _ACCEPTANCE
         self.totals, self.moves = np.zeros(hmc.STATISTICS), 0
@@ -103,23 +101,26 @@ class Mover:
         second's. The one at the cut may have copies in both, and so serves neither.
         """
         sides = slice(cut + 1, None), slice(cut)
-        self._has_jumps[:] = False
-        self._has_jumps[[j for site in self.sites for j in site.block]] = True
-        self.divergences[self._has_jumps] = 0
-        for proposals, side in zip(self.halves, sides, strict=True):
+        self.has_jumps[:] = False
+        self.has_jumps[[j for site in self.sites for j in site.block]] = True
+        self.divergences[self.has_jumps] = 0
+        # While the posterior stands nearly still, the frames take turns.
+        still = weights.sum() ** 2 > _STILL * len(weights) * (weights @ weights)
+        self._resting = 1 - self._resting
+        for half, (proposals, side) in enumerate(zip(self.halves, sides, strict=True)):
             others, shares = states[side][weights[side] > 0], weights[side][weights[side] > 0]
             proposals.jumps = proposals.prior_jumps = None
             if len(others) < 2:
                 continue
-            # Light states still show the curvature, so they count for more than their weight.
-            self._fit_frame(proposals.frame, others, np.sqrt(shares))
+            if not (still and self.step > 0.5 and half == self._resting):
+                # Light states still show the curvature, so they count for more than their weight.
+                self._fit_frame(proposals.frame, others, np.sqrt(shares))
             if self.sites:
                 reference = rng.choice(others, p=shares / shares.sum())
                 proposals.jumps = Jumps(target, self.layout, self.sites, reference)
                 # Where the rows tie coordinates together, one state's conditionals suit no other.
                 if target[-1] and (lone := [site for site in self.sites if site.switch < 0]):
                     proposals.prior_jumps = Jumps(prior_of(target), self.layout, lone, reference)
-        self._fit_ladder(target, states[weights > 0])
 
     def sweep(self, target: Target, states: Array, half: int, rng: np.random.Generator) -> Array:
         """Move some states of one half once, in place, and return the statistics of each move."""
@@ -141,19 +142,25 @@ class Mover:
                 proposals.prior_jumps.move(target, some, stream)
             if proposals.jumps:
                 proposals.jumps.move(target, some, stream)
-            if self.ladder:
-                self._climb(self.ladder, target, some, rng)
+            if self.crossing.ladder:
+                self.crossing.move(target, some, rng)
             hmc.split_hmc(target, proposals.frame.arrays, tuning, some, statistics[start:], stream)
-        if self.ladder and self._ladder_acceptance > _LADDER_WORKS:
+        # Where another move does the mixing, a trajectory that blows up is only a bad proposal.
+        if self.crossing.works:
             statistics[:, hmc.DIVERGED] = 0
         elif self.sites:
-            statistics[self._has_jumps[statistics[:, hmc.CULPRIT].astype(int)], hmc.DIVERGED] = 0
+            statistics[self.has_jumps[statistics[:, hmc.CULPRIT].astype(int)], hmc.DIVERGED] = 0
         self.totals += statistics.sum(axis=0) if len(states) != 1 else statistics[0]
         self.moves += len(states)
         return statistics
 
-    def renew(self, target: Target, states: Array, rng: np.random.Generator) -> None:
-        """Sweep, tuning on the way, until the states have forgotten where they were."""
+    def renew(
+        self, target: Target, states: Array, rng: np.random.Generator, interim: bool = False
+    ) -> None:
+        """Sweep, tuning on the way, until the states have forgotten where they were.
+
+        An ``interim`` target is only a step towards the posterior, so its divergences do not count.
+        """
         layout, remembered = self.layout, 1.0
         middle = len(states) // 2
         halves = states[:middle], states[middle:]
@@ -164,7 +171,7 @@ class Mover:
                 guides = halves[1 - half][:, : layout.size]
                 proposals.guides = guides.copy() if self.memory > 0.6 else None
                 moves.append(self.sweep(target, halves[half], half, rng))
-            smoothness = self._tune(np.concatenate(moves))
+            smoothness = self._tune(np.concatenate(moves), interim)
             before, after = after, np.column_stack([states[:, : layout.size], layout.logps(states)])
             self._measure(before, after)
             remembered *= max(min(self.memory, _SLOWEST), 1 - smoothness)
@@ -184,29 +191,7 @@ class Mover:
             wanted = min(max(0.7 * widest.max(), 1.0), 6.0)
             self._stretch *= (wanted / self._stretch) ** 0.3
 
-    def _fit_ladder(self, target: Target, states: Array) -> None:
-        had, self.ladder = self.ladder is not None, None
-        self._fits += 1
-        if had and self._ladder_acceptance < _LADDER_WORKS / 2:
-            # A curved ridge looks like a funnel, but no ladder fits it. Try again much later.
-            self._next_ladder = self._fits * 3 // 2 + 4
-        if not self._may_climb or self._fits < self._next_ladder:
-            return
-        found = funnel.likeliest_funnel(self.layout, states)
-        needed = _FUNNEL_CLOSES if had else _FUNNEL_OPENS
-        if found.strength > needed and not self._has_jumps[found.scale]:
-            widths = self.halves[0].frame.widths
-            self.ladder = funnel.Ladder(target, self.layout, states, found.scale, widths)
-            self._ladder_acceptance = self._ladder_acceptance if had else 0.3
-
-    def _climb(
-        self, ladder: funnel.Ladder, target: Target, states: Array, rng: np.random.Generator
-    ) -> None:
-        for _ in range(2):
-            change = ladder.move(target, states, rng) - self._ladder_acceptance
-            self._ladder_acceptance += change * len(states) / (len(states) + 100)
-
-    def _tune(self, statistics: Array) -> float:
+    def _tune(self, statistics: Array, interim: bool) -> float:
         totals = statistics.sum(axis=0)
         bold = statistics[statistics[:, hmc.CAREFUL] == 0, hmc.SMOOTHNESS]
         rate = bold.mean() if len(bold) else _ACCEPTANCE
@@ -217,7 +202,7 @@ class Mover:
         self.cost += len(self.sites)
         self.acceptance += 0.1 * (totals[hmc.ACCEPTANCE] / len(statistics) - self.acceptance)
         # As in PyMC, what diverges before the step size has settled does not count.
-        if rate > 0.6:
+        if rate > 0.6 and not interim:
             self._careful_moves = 0.99 * self._careful_moves + totals[hmc.CAREFUL]
             self.divergences *= 0.99
             if totals[hmc.DIVERGED]:
@@ -236,5 +221,5 @@ class Mover:
         self._correlations += 0.25 * (correlations - self._correlations)
         self.memory = float(self._correlations.max())
         # Where jumps do the mixing, long trajectories of small steps would add nothing.
-        spared = self._has_jumps.any() and self.memory < _MEMORY
+        spared = self.has_jumps.any() and self.memory < _MEMORY
         self._patience = min(max(self._patience * (0.5 if spared else 1.5), 4), hmc.MAX_STEPS)

@@ -50,7 +50,7 @@ class Particles:
         self._likelihood = self.layout.likelihood
         self.trouble: str | None = None
         self.stages = self.renewals = 0
-        self._drift = 0.0
+        self._drift, self._ladder_is_fresh = 0.0, False
         self.states, all_valid = self._find_states()
         self._starts, self.peaks = self.states.copy(), Peaks(self.layout, self.states)
         self.mover = Mover(space, self.states)
@@ -83,8 +83,16 @@ class Particles:
                     self.mover.sweep(target, some, half, self.rng)
                 states[own] = some
 
-    def renew(self) -> None:
-        """Resample the states by weight, and move them until the copies have parted."""
+    def renew(self, interim: bool = False) -> None:
+        """Resample the states by weight, and move them until the copies have parted.
+
+        ``interim`` says that the table is only on its way to the weights that it should have.
+        """
+        if interim:
+            self.mover.crossing.look(self.states, self.mover.has_jumps)
+            self.mover.crossing.ladder = None
+        elif not (self.mover.crossing.ladder and self._ladder_is_fresh):
+            self._fit_ladder()
         for cells in self.model.space.angles:
             # Left alone, angles drift whole turns apart, and no one frame fits them.
             turns = np.exp(1j * self.states[:, cells])
@@ -97,7 +105,7 @@ class Particles:
         self.mover.fit(target, self.states, np.exp(self.log_weights), cut, self.rng)
         self.states = self.states[ancestors]
         self._weigh_equally()
-        self.mover.renew(target, self.states, self.rng)
+        self.mover.renew(target, self.states, self.rng, interim)
         self.renewals += 1
 
     def lacks_a_mode(self) -> bool:
@@ -123,7 +131,7 @@ class Particles:
             address, self.states, self._moving, row, self.log_weights, self._totals, half
         )
         if effective >= half:
-            self.effective = effective
+            self.effective, self._ladder_is_fresh = effective, False
             if self.mover.sites or len(self.peaks.states):
                 self._follow(row)
         return effective >= half
@@ -151,15 +159,17 @@ class Particles:
             table.weights[held:] = reached * rows[:, -1]
             if not finished:
                 self._recompute(unless=exact)
-                self.renew()
+                self.renew(interim=True)
         table.size = held
         table.merge(rows)
         if finished:
             # No weight shows the values that a row ruled out, so only moves can regain them.
             freed = removal and not np.isfinite(self._likelihood_of(self._starts, extra)).all()
             self._recompute(unless=exact and not freed)
+            if self.stages > 1:
+                self._fit_ladder()
             # Few states survive in a funnel's neck, so their weights say little of its mass.
-            doubtful = freed or self.mover.ladder is not None
+            doubtful = freed or (self.mover.crossing.ladder and self._ladder_is_fresh)
             for _ in range(2 if doubtful else self.effective < self.count * 0.6):
                 self.renew()
         return finished
@@ -176,7 +186,14 @@ class Particles:
                 states[:, self._likelihood] *= step
                 self._drift = np.inf
             if factor < 1 or self.effective < self.count / 2:
-                self.renew()
+                self.renew(interim=factor < 1)
+
+    def _fit_ladder(self) -> None:
+        states = self.states[self.log_weights > -np.inf]
+        mover = self.mover
+        mover.crossing.look(states, mover.has_jumps)
+        mover.crossing.fit(self.target(), states, mover.halves[0].frame.widths)
+        self._ladder_is_fresh = True
 
     def _likelihood_of(self, states: Array, rows: Table | Array) -> Array:
         points = np.ascontiguousarray(states[:, : self._size])
@@ -264,6 +281,7 @@ class Particles:
     def _shift(self, change: Array) -> None:
         """Add to each state's log likelihood and its gradient, and so to its log weight."""
         self.states[:, self._likelihood] += change
+        self._ladder_is_fresh = False
         self._set_weights(self.log_weights + change[:, 0])
 
     def _weigh_equally(self) -> None:

@@ -9,6 +9,8 @@ from ppts.samplers.states import Layout, Target
 
 _SCOUTS = 3
 _MOST = 4
+# Steps of a scout, and of a climb to confirm it: two points on one curved ridge look apart.
+_SHORT, _LONG = 40, 400
 # A peak matters within this much of the highest, in log density: their widths may differ.
 _CLOSE = 7.0
 _GAIN = 1.5
@@ -50,7 +52,7 @@ class Peaks:
 
     def climb(self, target: Target, frame: Frame) -> None:
         """Move each peak to where the rows now put it, and keep the highest that are apart."""
-        found = np.array([self._climb(target, peak, frame) for peak in self.states])
+        found = np.array([self._climb(target, peak, frame, _LONG) for peak in self.states])
         kept: list[Array] = []
         for peak in found[np.argsort(-self._layout.logps(found))]:
             if len(kept) < _MOST and all(self._is_apart(target, peak, other) for other in kept):
@@ -87,7 +89,7 @@ class Peaks:
             taken.append(starts[(gaps**2).sum(axis=2).min(axis=1).argmax()])
         return taken[1:]
 
-    def _climb(self, target: Target, start: Array, frame: Frame) -> Array:
+    def _climb(self, target: Target, start: Array, frame: Frame, steps: int = _SHORT) -> Array:
         layout, raw = self._layout, start[None].copy()
 
         def state_at(place: Array) -> Array:
@@ -100,7 +102,7 @@ class Peaks:
 
         with np.errstate(all="ignore"):
             place = frame.whiten(start[: layout.moving])
-            options = {"maxfun": 40, "gtol": 0.3, "ftol": 0}
+            options = {"maxfun": steps, "gtol": 12 / steps, "ftol": 0}
             best = scipy.optimize.minimize(
                 descent, place, jac=True, method="L-BFGS-B", options=options
             )

@@ -134,6 +134,8 @@ def everything(space, target, layout, states, rng):
     mover.sites = Survey(space).sites(target, states, states[:0], rng)
     while mover.moves < SWEEPS * COUNT:
         mover.fit(target, states, np.ones(COUNT), COUNT // 2, rng)
+        mover.crossing.look(states, mover.has_jumps)
+        mover.crossing.fit(target, states, mover.halves[0].frame.widths)
         mover.renew(target, states, rng)
 
 

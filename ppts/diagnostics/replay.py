@@ -60,7 +60,8 @@ class Replay:
             if told in placed:
                 predictions.append(_predict(model, belief.cloud(count), rows[told - 1], rng))
             if offer and told in staged:
-                chances.append(chances_of_best(offer.rewards(belief.cloud(_STAGE_DRAWS))))
+                points = belief.cloud(_STAGE_DRAWS)
+                chances.append(offer.average(chances_of_best, points, ranked=True)[0])
         self.chances = np.array(chances)
         self.pit = _place(model, rows[self.told - 1], np.array(predictions), rng) if placed else {}
 

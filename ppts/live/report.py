@@ -43,10 +43,11 @@ def _standing(agent: Agent, context: Mapping[str, Any]) -> str:
     actions = agent.actions.grid(GRID_POINTS)
     loss = agent.expected_loss(context, actions=actions)
     best = agent.probability_best(context, actions=actions)
-    kept = np.sort(np.argsort(loss.to_numpy())[:SHOWN_ACTIONS])
+    kept = np.sort(np.lexsort((-best.to_numpy(), loss.to_numpy()))[:SHOWN_ACTIONS])
     shortlist = pd.DataFrame([actions.action(index) for index in kept.tolist()])
     rewards = agent.predict(shortlist, context).to_numpy().reshape(-1, len(kept))
-    low, high = np.quantile(rewards, [0.05, 0.95], axis=0)
+    # Nothing can be interpolated towards a forbidden action's -inf.
+    low, high = np.quantile(rewards, [0.05, 0.95], axis=0, method="nearest")
     table = pd.DataFrame({"reward": rewards.mean(axis=0), "5%": low, "95%": high}, loss.index[kept])
     for figures in best, loss:
         table[figures.name] = figures.to_numpy()[kept]

@@ -72,6 +72,8 @@ class Offer:
         rewards = self.rewards(points)
         if np.isfinite(rewards).all():
             return rewards
+        for point in points[np.isnan(rewards).all(axis=1)][:1]:
+            self.model.explain(self.model.reward_name, point, self.table.rows())
         if self._searched:  # The search passes over NaN, and so does its grid.
             rewards = np.fmax(rewards, -np.inf)
         if np.isnan(rewards).any():
@@ -139,6 +141,7 @@ class Offer:
         search = point, data, self._rows, self._slots, self._region, stream
         index, place, value = best_point(reward, *search)
         if index < 0:
+            self.model.explain(self.model.reward_name, point, self.table.rows())
             raise undefined("every action")
         if value == -np.inf:
             raise Forbidden.of(self.model)

@@ -14,8 +14,6 @@ from pytensor.tensor.variable import TensorConstant
 from pytensor.xtensor import as_xtensor
 from pytensor.xtensor.type import XTensorType
 
-from ppts.model.dependence import reads as reads
-
 
 def substitute(outputs: Sequence[Variable], mapping: Mapping[Variable, Variable]) -> list[Variable]:
     """Rebuild the outputs with some variables replaced, leaving the originals as they are."""

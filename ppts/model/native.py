@@ -27,7 +27,7 @@ from ppts.kernels.machine import Array
 from ppts.kernels.table import Table
 from ppts.model.graphs import generators, substitute
 from ppts.model.indices import check_indices
-from ppts.model.linker import link
+from ppts.model.linker import Linker, link
 from ppts.model.rewrites import SPEED
 
 
@@ -37,8 +37,9 @@ def _reduce_nothing(fgraph: Any, node: Apply) -> list[Variable] | None:
     return None if node.inputs[0].ndim else [node.inputs[0].astype(node.outputs[0].dtype)]
 
 
+_NUMBA = Mode(Linker(), NUMBA.provided_optimizer)
 # A parameter out of range gives zero density, as in PyMC, rather than an exception.
-COMPILED = NUMBA.including("local_check_parameter_to_ninf_switch", "random_make_inplace").register(
+COMPILED = _NUMBA.including("local_check_parameter_to_ninf_switch", "random_make_inplace").register(
     *SPEED,
     (check_indices, 46),  # Once no rewrite can make or move an index, and before loops are fused.
 )

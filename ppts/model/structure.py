@@ -5,7 +5,8 @@ from collections.abc import Collection
 from pytensor.graph.basic import Constant, Variable
 from pytensor.tensor.blockwise import Blockwise
 
-from ppts.model.graphs import reads, scalar_name, unwrap
+from ppts.model.dependence import reads
+from ppts.model.graphs import scalar_name, unwrap
 
 # Each entry of their output is one entry of the first input.
 _SELECTS = {
@@ -89,7 +90,7 @@ def _operation(expression: Variable) -> tuple[str, list[Variable], list[Variable
     if name in _SELECTS or name == "Identity" or (name, expression.dtype) == ("Cast", "float64"):
         return "same", inputs[:1], inputs[1:]
     if name == "Second":
-        return "same", inputs[1:], []
+        return "same", inputs[1:], [inputs[0].shape]
     if name in _SUMS or (name == "CumOp" and op.mode == "add"):
         return "sum", inputs[:1], inputs[1:]
     if name in ("IncSubtensor", "AdvancedIncSubtensor"):

@@ -83,7 +83,15 @@ def test_a_shape_reads_only_the_values_that_decide_it():
 
 def test_the_count_of_a_mask_is_not_proven_conjugate():
     assert dosed(lambda level, dose: level[dose] * level[level > 0].size).model.closed_form is None
+    count = dosed(lambda level, dose: level[dose] + pt.ones_like(level[level > 0]).sum())
+    assert count.model.closed_form is None
     assert dosed(lambda level, dose: level[dose] * level[1:].size).model.closed_form
+
+
+def test_a_draw_that_indexes_out_of_range_is_named():
+    agent = dosed(lambda level, dose: level[dose + 9 * (pm.Normal("z") > 6)])
+    with pytest.raises(ValueError, match=r"dose=0 and z=7.*computes 9"):
+        agent.offer().best(np.full(5, 7.0), np.random.default_rng(0))
 
 
 @wrap_py([pt.dvector], [pt.dvector])

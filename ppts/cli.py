@@ -115,7 +115,7 @@ def report(
         try:
             tree = xr.load_datatree(file, engine="h5netcdf")
         except OSError as error:
-            raise ValueError(mend) from error
+            raise ValueError(f"{mend} Opening it failed: {error}") from error
         if "regret" not in tree.children:
             raise ValueError(mend)
         _print_summary(tree)

@@ -1,7 +1,6 @@
 """Goes through a history again, to see what was believed before each outcome came."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 import numpy as np
 
@@ -75,16 +74,13 @@ def _obstacle(learner: Learner, rows: int) -> str:
         return "there is no outcome yet"
     if not _is_quick(learner):
         return "it would take a pm.sample run for each outcome"
-    return "" if _can_simulate(learner.model) else "the model cannot draw its own outcomes"
-
-
-@lru_cache(maxsize=8)
-def _can_simulate(model: CompiledModel) -> bool:
     try:
-        model.check_can_simulate()
-    except ValueError:
-        return False
-    return True
+        learner.model.check_can_simulate()
+    except ValueError as error:
+        # Its first sentence is the cause; the mend is for simulate.
+        cause = str(error).partition(". Give")[0]
+        return cause[0].lower() + cause[1:]
+    return ""
 
 
 def _evenly(last: int, count: int) -> Array:

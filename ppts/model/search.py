@@ -1,13 +1,16 @@
 """Finds values of the free variables that could have given every row."""
 
+from collections.abc import Callable
 from itertools import cycle, islice
 
 import numpy as np
 
 from ppts.kernels.machine import Array
 from ppts.model.compiled import CompiledModel
+from ppts.model.space import Space
 
 _TRIALS = 20_000
+_HALVINGS = 16
 
 
 def possible_start(model: CompiledModel, rows: Array) -> Array:
@@ -18,15 +21,18 @@ def possible_start(model: CompiledModel, rows: Array) -> Array:
     """
     space, rng = model.space, np.random.default_rng(0)
 
-    def gives(raw: Array, some: Array) -> bool:
+    def log_density(raw: Array, some: Array) -> float:
         try:
             log_prior, point = space.inspect(raw)
         except Exception:
-            return False  # As in compiled code, where a failure is zero density.
+            return -np.inf  # As in compiled code, where a failure is zero density.
         if not (len(some) and np.isfinite(log_prior)):
-            return bool(np.isfinite(log_prior))
+            return log_prior
         densities = model.row_log_likelihood(point[None], len(some), model.rows.table(some))
-        return bool(np.isfinite(densities).all())
+        return log_prior + densities[0] @ some[:, -1]
+
+    def gives(raw: Array, some: Array) -> bool:
+        return bool(np.isfinite(log_density(raw, some)))
 
     raw, won = space.start, rows[:0]
     donors = islice(cycle(space.candidates(rng, 16)), _TRIALS)
@@ -45,4 +51,25 @@ def possible_start(model: CompiledModel, rows: Array) -> Array:
                 "No value of the free variables that was tried could have given all the rows so "
                 "far. Check the likelihood's support, or give initval=."
             )
+    if len(won):
+        [raw] = pull_in(space, raw[None], lambda raws: np.array([log_density(raws[0], rows)]))
     return raw
+
+
+def pull_in(space: Space, raws: Array, log_density: Callable[[Array], Array]) -> Array:
+    """Bring raw points towards the prior's start, by bisection, as far as their density rises.
+
+    A search for the support can end so far out in a tail that no sampler would find its way back.
+    """
+    raws, heights = raws.copy(), log_density(raws)
+    for j in range(space.continuous):
+        gaps = space.start[j] - raws[:, j]
+        for halvings in range(_HALVINGS):
+            trials = raws.copy()
+            trials[:, j] += gaps / 2**halvings
+            tried = log_density(trials)
+            # One huge term hides the change in another, so a tie counts as a rise.
+            rose = tried >= heights
+            raws[rose], heights[rose] = trials[rose], tried[rose]
+            gaps[rose & (halvings == 0)] = 0
+    return raws

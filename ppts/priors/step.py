@@ -61,8 +61,10 @@ class ReflectingHMC(BlockedStep):
         self.rng, self.tune = get_random_generator(rng), True
 
         point = initial_point or model.initial_point()
+        # A spline's variable is float64 whatever floatX is.
+        options = {"dtype": "float64", "casting": "safe", **(compile_kwargs or {})}
         self._density = model.logp_dlogp_function(
-            self.vars, ravel_inputs=True, initial_point=point, **(compile_kwargs or {})
+            self.vars, ravel_inputs=True, initial_point=point, **options
         )
         self._ops = [model.values_to_rvs[var].owner.op for var in self.vars]
         sizes = [point[name].size for name in self.var_names]

@@ -20,6 +20,8 @@ _TURNOVER, _TURNOVER_WITH_SITES, _TURNOVER_IF_PLAIN = 1.0, 0.25, 7.0
 _SLACK, _SETTLED = 4.0, 16
 _MISFIT_GROWTH, _LEAST_MISFIT = 0.4, 5.0
 _ODD_ROWS = 64
+# States that keep this much of their place through a sweep may lack a site.
+_STICKY = 0.8
 # Tempering steps that mark a surprise.
 _STAGES = 8
 
@@ -65,12 +67,13 @@ class Explorer:
         if len(self._unjudged) > min(self._weight // 100, 8):
             self._judge()
         climb = self._surprised or self._is_due(self._unclimbed, _TURNOVER)
-        has_sites = self._prior_has_sites or particles.mover.sites
-        if climb or (has_sites and self._is_due(self._unsurveyed, _TURNOVER_WITH_SITES)):
+        mover = particles.mover
+        hard = self._prior_has_sites or mover.sites or mover.memory > _STICKY
+        if climb or (hard and self._is_due(self._unsurveyed, _TURNOVER_WITH_SITES)):
             self._search(climb)
         elif particles.lacks_a_mode():
             if len(particles.peaks.states):
-                particles.peaks.climb(particles.target(), particles.mover.halves[0].frame)
+                particles.peaks.climb(particles.target(), mover.halves[0].frame)
             particles.redistribute()
 
     def _is_due(self, new: float, turnover: float) -> bool:

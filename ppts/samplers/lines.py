@@ -72,9 +72,22 @@ def _next_node(line: Array, count: int) -> float:
         if peak and error > 0.5:
             need = np.inf
         if need > worst and width > 1e-12 * abs(nodes[i]):
-            share = left / (left - right) if peak else 0.5 if error < 1 else 1.0 * (rise > 0)
+            # A steep piece has its mass at the high end, unless the support ends within it.
+            steep = error >= 1 and abs(rise) < -_NOTHING / 2
+            share = left / (left - right) if peak else 1.0 * (rise > 0) if steep else 0.5
             node, worst = nodes[i] + min(max(share, 0.2), 0.8) * width, need
     return node
+
+
+@inner
+def _cover_edges(heights: Array, count: int) -> None:
+    """Level each piece in which the support ends, so that a state there can be proposed."""
+    before = _NOTHING
+    for i in range(count):
+        height, after = heights[i], heights[i + 1] if i + 1 < count else _NOTHING
+        if height == _NOTHING:
+            heights[i] = max(before, after)
+        before = height
 
 
 @kernel
@@ -96,6 +109,7 @@ def scan(
     best = 0
     for i in range(count):
         best = i if line[HEIGHTS, i] > line[HEIGHTS, best] else best
+    _cover_edges(line[HEIGHTS], count)
     top, total = line[HEIGHTS, best], 0.0
     for i in range(line.shape[1]):
         if i >= count:
@@ -161,6 +175,13 @@ def peaks(line: Array) -> tuple[Array, Array]:
         masses[count - 1] = np.logaddexp(masses[count - 1], _log_mass(line, i))
         falling = not rising
     return places[:count], masses[:count]
+
+
+def meets_an_edge(line: Array) -> bool:
+    """Whether the support ends where the density is still high."""
+    heights = line[HEIGHTS]
+    level = (np.diff(heights) == 0) & (np.diff(line[NODES]) > 0)
+    return bool((heights[1:][level] > heights.max() - 2).any())
 
 
 def tail_ratio(line: Array) -> float:

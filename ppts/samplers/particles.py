@@ -5,6 +5,7 @@ import numpy as np
 from ppts.kernels.machine import Array, evaluate, kernel, stream_of
 from ppts.kernels.table import MergedTable, Table
 from ppts.model import CompiledModel
+from ppts.model.search import possible_start, pull_in
 from ppts.samplers.metropolis import differential_evolution
 from ppts.samplers.mover import Mover
 from ppts.samplers.peaks import Peaks
@@ -36,6 +37,9 @@ class Particles:
     stages : int
         Steps that the last tempering took.
     renewals : int
+        How often the states have moved.
+    peaks : Peaks
+        Separate modes, whose densities are kept in step with the table.
     trouble : str or None
         What went wrong in the burn-in.
     """
@@ -228,10 +232,16 @@ class Particles:
             if found == self.count:
                 break
         if not found:
-            raise ValueError(
-                "No value of the free variables that was tried could have given all the rows so "
-                "far. Check the likelihood's support, or give initval=."
+            start = possible_start(self.model, self.table.rows())
+            states, found = self.layout.at(target, start[None]), 1
+        states = states[:found]
+        if self.table.size and not all_valid:
+            raws = pull_in(
+                self.model.space,
+                states[:, : self._size],
+                lambda raws: self.layout.logps(self.layout.at(target, raws)),
             )
+            states = self.layout.at(target, raws)
         return states[np.arange(self.count) % found], all_valid
 
     def _check_proper(self) -> None:

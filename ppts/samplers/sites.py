@@ -1,9 +1,9 @@
 """Gibbs-like jumps for the coordinates that HMC cannot cross or cover.
 
-A *site* is a coordinate with several modes or heavy tails, or a discrete coordinate with the
-continuous ones that it switches. Its conditional density is tabulated at a reference state, and
-other states propose from that table: a Metropolised griddy Gibbs step. The table holds every mode
-along the coordinate, so an emptied one is entered again at its due rate.
+A *site* is a coordinate with several modes, heavy tails or an edge of the support, or a discrete
+coordinate with the continuous ones that it switches. Its conditional density is tabulated at a
+reference state, and other states propose from that table: a Metropolised griddy Gibbs step. The
+table holds every mode along the coordinate, so an emptied one is entered again at its due rate.
 """
 
 from collections.abc import Sequence

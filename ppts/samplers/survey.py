@@ -35,7 +35,7 @@ class Survey:
     Attributes
     ----------
     log_concave : bool
-        Whether every line looked log-concave in the last survey.
+        Whether every line looked log-concave, and without an edge, in the last survey.
     """
 
     def __init__(self, space: Space) -> None:
@@ -78,7 +78,7 @@ class Survey:
             nodes = np.concatenate([starts, hints[:, j], reference[[j]]])
             lines.scan(target, reference.copy(), self._layout.moving, j, nodes, line)
             places, log_shares = lines.peaks(line)
-            if len(places) > 1 or lines.tail_ratio(line) > _HEAVY:
+            if len(places) > 1 or lines.tail_ratio(line) > _HEAVY or lines.meets_an_edge(line):
                 highest = places[np.argsort(-log_shares)[:6]]
                 found.append(Site(-1, [0.0], [j], [np.append(starts, highest)]))
         return found
@@ -86,7 +86,7 @@ class Survey:
     def _not_log_concave(
         self, target: Target, states: Array, reference: Array, rng: np.random.Generator
     ) -> Iterator[int]:
-        """Yield the coordinates of each variable along which some slope was seen to rise."""
+        """Yield the coordinates of each variable along which a slope rose or the support ended."""
         layout = self._layout
         informed = np.abs(layout.gradient_parts(states)[1]).max(axis=0, initial=0)
         for cells in self._space.raw_slices.values():
@@ -106,7 +106,7 @@ class Survey:
                 chords = np.diff(logps) / gaps
                 # A log-concave density has each chord between the slopes at its ends.
                 excess = np.fmax(chords - slopes[:, :-1], slopes[:, 1:] - chords) * gaps
-            if (excess > 0.01 + 1e-9 * np.abs(logps[:, 1:])).any():
+            if (excess > 0.01 + 1e-9 * np.abs(logps[:, 1:])).any() or np.isinf(logps).any():
                 yield from own.tolist()
 
     def _along(

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import ppts
+from tests.chance import ERRORS
 from tests.samplers.oracles import follows
 
 COVARIANCE = np.array([[2.0, 1.2], [1.2, 1.0]])
@@ -189,4 +190,4 @@ def test_arms_and_states_pass_over_an_undefined_branch_too(family):
         "gamma": stats.gamma([3, 5], scale=0.5),
         "states": stats.bernoulli(1 / (1 + np.exp([-0.5, -2.5]))),
     }[family]
-    assert (np.abs(draws.mean(axis=0) - law.mean()) < 4.4 * law.std() / 5000**0.5).all()
+    assert (np.abs(draws.mean(axis=0) - law.mean()) < ERRORS * law.std() / 5000**0.5).all()

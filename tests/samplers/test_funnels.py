@@ -10,7 +10,7 @@ from scipy import stats
 
 import ppts
 from ppts.samplers import SamplerWarning
-from tests.chance import agrees
+from tests.chance import ERRORS, agrees
 from tests.samplers.oracles import columns, quadrature_cdf
 
 pytestmark = pytest.mark.filterwarnings("error::ppts.samplers.SamplerWarning")
@@ -80,7 +80,8 @@ def test_a_centred_hierarchy_with_few_rows_matches_quadrature():
         agent.observe({"arm": range(8), "y": y})
         found.append(scores([d.draw["log_scale"] for d in agent.ask_batch(300)], log_density))
     assert agrees(found, [0, 1]), np.mean(found, axis=0)
-    assert np.std(found, axis=0)[0] < 0.2
+    # Each agent's draws are worth at least 50 independent ones.
+    assert np.abs(found)[:, 0].max() < ERRORS / np.sqrt(50)
 
 
 def nested(centred):

@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import ppts
-from tests.chance import ERRORS
+from tests.chance import ERRORS, most
 from tests.samplers.oracles import columns, decision_draws, follows, quadrature_cdf
 
 pytestmark = pytest.mark.filterwarnings("error::ppts.samplers.SamplerWarning")
@@ -184,8 +184,7 @@ def test_draws_leave_a_mode_that_has_lost(prior_width, before, after, memory):
             wrong += exact[side == (decision.draw["theta"][0] > (before + after) / 2)].sum() < 1e-4
             agent.tell(decision, y := (before if round < 100 else after) + rng.standard_t(3))
             terms = np.vstack([terms, -2 * np.log1p((y - grid) ** 2 / 3)])
-    # Exact draws land there under 0.001 times in all.
-    assert wrong <= 1
+    assert wrong <= most(3 * 260, 1e-4)
 
 
 def test_draws_follow_a_change_in_every_coefficient_at_once():
@@ -226,3 +225,13 @@ def test_values_that_a_forgotten_row_ruled_out_come_back():
     tell(agent, {"arm": [0] * 4, "y": [9.0, 0.5, 0.4, 0.3]}, singly=True)
     law = stats.truncnorm(np.log(0.5) + 3, np.inf, -3)
     assert follows(np.log(decision_draws(agent, 600)[:, 0]), law.cdf)
+
+
+def test_rows_that_each_need_another_far_tail_are_absorbed():
+    with pm.Model() as model:
+        arm, y = columns()
+        pm.Uniform("bid", 0, pm.HalfNormal("theta", shape=12)[arm], observed=y)
+    agent = ppts.Agent(model, {"arm": range(12)}, seed=0)
+    agent.observe({"arm": range(12), "y": [6.0] * 12})
+    cdf = quadrature_cdf(lambda top: -(top**2) / 2 - np.log(top), 6, 9)
+    assert follows(decision_draws(agent, 400)[::4].ravel(), cdf)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ppts.kernels.machine import Array
 from ppts.model import CompiledModel
+from ppts.model.search import possible_start
 from ppts.samplers.approximate import cut, meanfield, newton, selfcheck
 from ppts.samplers.approximate.anchor import Anchor, FitError, distance
 from ppts.samplers.approximate.density import Density, usable
@@ -194,7 +195,10 @@ class Approximation(Belief):
                 if usable(self._density(raw[None])[0][0]):
                     self._inside = raw
                     return Gaussian(raw, np.full(len(raw), 0.1))
-        raise FitError
+        self._inside = possible_start(self.model, self._density.table.rows())
+        if not usable(self._density(self._inside[None])[0][0]):
+            raise FitError
+        return Gaussian(self._inside, np.full(len(near), 0.1))
 
     def _check(self) -> None:
         # Its own generator, and no trace in the statistics: a check changes no decision.

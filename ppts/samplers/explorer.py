@@ -7,6 +7,7 @@ factor, or their misfit has, so the cost of a round stays flat.
 import numpy as np
 
 from ppts.kernels.machine import Array
+from ppts.samplers import swaps
 from ppts.samplers.particles import Particles
 from ppts.samplers.states import target_of
 from ppts.samplers.survey import Survey
@@ -40,6 +41,8 @@ class Explorer:
         self._unjudged: list[Array] = []
         self._odd_rows = particles.model.rows.blank(0)
         self._surprised, self._prior_has_sites = False, False
+        if blocks := swaps.blocks(space):
+            particles.mover.swaps = swaps.Swaps(space, blocks)
         self._search(climb=particles.table.size > 0, first=True)
         self._prior_has_sites = bool(particles.mover.sites)
 

@@ -50,6 +50,8 @@ class Frame:
         # One point far out in a tail, or on a cliff, must not set the frame for all.
         extent = np.einsum("ij,ij->i", places, places) + np.einsum("ij,ij->i", slopes, slopes)
         weights = weights * np.minimum(1, 4 * np.sort(extent)[count // 2] / np.fmax(extent, 1e-300))
+        if not 0 < weights.sum() < np.inf:
+            return
         weights /= weights.sum()
         centre, drift = weights @ places, weights @ slopes
         root = np.sqrt(weights)[:, None]

@@ -150,7 +150,7 @@ class Population(Belief):
         mover = particles.mover
         if self._judged != particles.renewals and not self.trouble:
             self._judged = particles.renewals
-            self.trouble = particles.trouble or explain(space, mover, particles.states)
+            self.trouble = explain(space, mover, particles.states) or particles.trouble
         totals = mover.totals.tolist()
         acceptance = totals[hmc.ACCEPTANCE] / mover.moves if mover.moves else np.nan
         self.stats = Stats(
@@ -179,13 +179,13 @@ class Population(Belief):
         return self._particles
 
     def _forget(self, factor: float, waiting: list[Array]) -> None:
-        if factor > 1e-3:
-            self._particles.fade(factor)
-            self._explorer.discount(factor)
-        else:
+        if factor <= 1e-3:
             # With next to nothing left of the old rows, the prior is the nearer start.
             self._table.weights[:] *= factor
-            waiting.append(self._reset())
+        elif self._particles.fade(factor):
+            self._explorer.discount(factor)
+            return
+        waiting.append(self._reset())
 
     def _reset(self) -> Array:
         """Go back to the prior, and return the rows that the table held."""

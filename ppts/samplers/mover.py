@@ -16,6 +16,7 @@ from ppts.samplers.frame import Frame
 from ppts.samplers.funnel import Crossing
 from ppts.samplers.sites import Jumps, Site
 from ppts.samplers.states import Layout, Target, prior_of
+from ppts.samplers.swaps import Swaps
 
 _QUARTER_TURN = np.pi / 2
 _LONGEST_STEP = 1.25 * _QUARTER_TURN
@@ -48,6 +49,8 @@ class Mover:
     halves : pair of Proposals
     sites : list of Site
         Where to jump, from the next `fit` on.
+    swaps : Swaps or None
+        Trades with the prior, for the models that need them.
     has_jumps : array
         Whether each continuous coordinate is in a site.
     peaks : array
@@ -72,6 +75,7 @@ class Mover:
             for other in np.array_split(states, 2)[::-1]
         ]
         self.sites: list[Site] = []
+        self.swaps: Swaps | None = None
         self.peaks = np.empty((0, layout.size))
         self.crossing = Crossing(layout, walled=len(space.walls[1]) > 0)
         self.has_jumps = np.zeros(layout.moving + 1, bool)
@@ -100,6 +104,8 @@ class Mover:
         Those before position ``cut`` are the first half or its ancestors, and those after it the
         second's. The one at the cut may have copies in both, and so serves neither.
         """
+        if self.swaps:
+            self.swaps.restock(target, rng)
         sides = slice(cut + 1, None), slice(cut)
         self.has_jumps[:] = False
         self.has_jumps[[j for site in self.sites for j in site.block]] = True
@@ -138,6 +144,8 @@ class Mover:
                 metropolis.differential_evolution(target, self.peaks, some, moving, stream)
             if len(self._supports):
                 metropolis.discrete_steps(target, self._supports, some, moving, stream)
+            if self.swaps:
+                self.swaps.move(target, some, stream)
             if proposals.prior_jumps:
                 proposals.prior_jumps.move(target, some, stream)
             if proposals.jumps:
@@ -165,7 +173,10 @@ class Mover:
         middle = len(states) // 2
         halves = states[:middle], states[middle:]
         after = np.column_stack([states[:, : layout.size], layout.logps(states)])
-        for _ in range(30):
+        # Where rounding decides the moves, more sweeps and smaller steps cannot help.
+        blind = layout.lacks_digits(states)
+        for _ in range(1 if blind else 30):
+            self.step = max(self.step, 0.1) if blind else self.step
             moves = []
             for half, proposals in enumerate(self.halves):
                 guides = halves[1 - half][:, : layout.size]

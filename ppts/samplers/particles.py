@@ -13,7 +13,7 @@ from ppts.samplers.states import Layout, Target, refresh_each, target_of
 
 # Taking rows out gives heavy-tailed weights, which an effective size overlooks.
 _REMOVAL_SPREAD = 0.3
-_MAX_STAGES = 2000
+_PATIENT_STAGES, _MAX_STAGES = 100, 2000
 # A row that takes longer to take out leaves a posterior that is nearer to the prior.
 _MAX_REMOVAL_STAGES = 40
 # A running sum that has held a term this large has lost the digits that a move compares.
@@ -55,8 +55,8 @@ class Particles:
         self.trouble: str | None = None
         self.stages = self.renewals = 0
         self._drift, self._ladder_is_fresh = 0.0, False
-        self.states, all_valid = self._find_states()
-        self._starts, self.peaks = self.states.copy(), Peaks(self.layout, self.states)
+        self.states, starts, all_valid = self._find_states()
+        self._starts, self.peaks = starts, Peaks(self.layout, self.states)
         self.mover = Mover(space, self.states)
         self._check_proper()
         self._weigh_equally()
@@ -152,7 +152,7 @@ class Particles:
         while not finished and self.stages < (_MAX_REMOVAL_STAGES if removal else _MAX_STAGES):
             change = self._likelihood_of(self.states, extra)
             allowed = np.isfinite(change[:, 0]) & (self.log_weights > -np.inf)
-            if allowed.sum() < self.count / 8:
+            if allowed.sum() < self.count / 8 or self.layout.lacks_digits(self.states):
                 break
             change[~allowed], self.log_weights[~allowed] = 0, -np.inf
             step = self._longest_step(change[:, 0], 1 - reached, removal)
@@ -161,26 +161,40 @@ class Particles:
             self._shift(step * np.nan_to_num(change, posinf=0, neginf=0))
             self._follow(extra, step)
             table.weights[held:] = reached * rows[:, -1]
+            # A row that drags the posterior ever further would outlast the stages anyway.
+            ahead = -np.log(reached) / np.log1p(step / reached) if reached else 0
+            if self.stages > _PATIENT_STAGES and self.stages + ahead > _MAX_STAGES:
+                break
             if not finished:
                 self._recompute(unless=exact)
                 self.renew(interim=True)
         table.size = held
         table.merge(rows)
-        if finished:
-            # No weight shows the values that a row ruled out, so only moves can regain them.
-            freed = removal and not np.isfinite(self._likelihood_of(self._starts, extra)).all()
-            self._recompute(unless=exact and not freed)
-            if self.stages > 1:
-                self._fit_ladder()
-            # Few states survive in a funnel's neck, so their weights say little of its mass.
-            doubtful = freed or (self.mover.crossing.ladder and self._ladder_is_fresh)
-            for _ in range(2 if doubtful else self.effective < self.count * 0.6):
-                self.renew()
-        return finished
+        return finished and self._finish(extra if removal else None, exact)
 
-    def fade(self, factor: float) -> None:
-        """Lower the weight of every row in the table."""
-        while factor < 1:
+    def _finish(self, removed: Table | None, exact: bool) -> bool:
+        """Renew the states after a tempering, if need be; False if they must start again."""
+        # No weight shows the values that a row ruled out. Moves regain them if they are near, but
+        # not if there is room among them for a draw from the prior.
+        barred = self._starts[:0]
+        if removed is not None:
+            barred = self._starts[~np.isfinite(self._likelihood_of(self._starts, removed)[:, 0])]
+            if np.isfinite(self.layout.logps(self.layout.at(self.target(), barred))).any():
+                return False
+        self._recompute(unless=exact and not len(barred))
+        if self.stages > 1:
+            self._fit_ladder()
+        # Few states survive in a funnel's neck, so their weights say little of its mass.
+        doubtful = len(barred) or (self.mover.crossing.ladder and self._ladder_is_fresh)
+        for _ in range(2 if doubtful else self.effective < self.count * 0.6):
+            self.renew()
+        return True
+
+    def fade(self, factor: float) -> bool:
+        """Lower the weight of every row in the table; False if the states cannot follow."""
+        for _ in range(_MAX_REMOVAL_STAGES):
+            if factor >= 1:
+                break
             spread = self.states[:, self._likelihood.start].std()
             step = max(factor, 1 - _REMOVAL_SPREAD / max(spread, 1e-300), 0.5)
             factor /= step
@@ -191,6 +205,8 @@ class Particles:
                 self._drift = np.inf
             if factor < 1 or self.effective < self.count / 2:
                 self.renew(interim=factor < 1)
+        self.table.weights[:] *= min(factor, 1)
+        return factor >= 1
 
     def _fit_ladder(self) -> None:
         states = self.states[self.log_weights > -np.inf]
@@ -221,11 +237,14 @@ class Particles:
         for states in () if unless else (self.states, *self._landmarks()):
             refresh_each(self.target(), states, self._moving)
 
-    def _find_states(self) -> tuple[Array, bool]:
+    def _find_states(self) -> tuple[Array, Array, bool]:
+        """Return valid states, the first raw points tried, and whether those were all valid."""
+        tried = []
         states = np.empty((self.count, self._size + 2 * (self._moving + 1)))
         found, all_valid, target = 0, True, self.target()
         for raw in self.model.space.candidates(self.rng, self.count):
             states[found, : self._size] = raw
+            tried.append(raw)
             refresh_each(target, states[found : found + 1], self._moving)
             valid = bool(states[found, self._size] > -np.inf)
             found, all_valid = found + valid, all_valid and valid
@@ -242,7 +261,7 @@ class Particles:
                 lambda raws: self.layout.logps(self.layout.at(target, raws)),
             )
             states = self.layout.at(target, raws)
-        return states[np.arange(self.count) % found], all_valid
+        return states[np.arange(self.count) % found], np.array(tried[: self.count]), all_valid
 
     def _check_proper(self) -> None:
         for name in self.model.space.flat:
@@ -256,7 +275,7 @@ class Particles:
     def _settle(self) -> None:
         """Burn in, until the density has stopped rising."""
         best, calm = -np.inf, 0
-        for _ in range(500):
+        for turn in range(500):
             logps = self.layout.logps(self.states)
             middle = np.median(logps)
             # A state this far below the others is stuck where the posterior has no mass.
@@ -265,7 +284,7 @@ class Particles:
             self.renew()
             calm = 0 if middle > best + 0.5 * np.sqrt(self._size) or lost.any() else calm + 1
             best = max(best, middle)
-            if calm >= 8:
+            if calm >= 8 or (turn > 30 and self.layout.lacks_digits(self.states)):
                 return
         self.trouble = (
             "The sampler's warm-up did not settle, so the posterior may be improper. Give every "

@@ -51,6 +51,10 @@ class Layout(NamedTuple):
         """Return each state's gradient."""
         return np.add(*self.gradient_parts(states))
 
+    def lacks_digits(self, states: Array) -> bool:
+        """Whether the log densities are so large that rounding hides their differences."""
+        return bool(self.logps(states).max() < -1e14)
+
     def at(self, target: Target, raw: Array) -> Array:
         """Return new states at the raw points that these rows begin with."""
         states = np.empty((len(raw), self.size + 2 * (self.moving + 1)))

@@ -27,6 +27,8 @@ _HEAVY = 25.0
 # A switch owns a coordinate if it matters this many times more to it than any other does.
 _DOMINANCE = 3.0
 _LARGEST_BLOCK = 8
+# Values that the switches with many of them may tabulate in all.
+_VALUES = 4096
 
 
 class Survey:
@@ -46,6 +48,8 @@ class Survey:
             self._open[cells] = False
         self._owners = np.full(space.continuous, -1)
         self.log_concave = True
+        spans = np.diff(space.supports).ravel()
+        self._most_values = _VALUES / max((spans[np.isfinite(spans)] >= FEW_VALUES).sum(), 1)
 
     def __deepcopy__(self, memo: dict) -> Self:
         twin = object.__new__(type(self))
@@ -60,7 +64,7 @@ class Survey:
         switches = {
             k: np.arange(low, high + 1.0)
             for k, (low, high) in enumerate(self._space.supports, self._layout.moving)
-            if 0 < high - low < FEW_VALUES
+            if 0 < high - low < max(FEW_VALUES, self._most_values)
         }
         if switches and self._open.any():
             self._find_owners(target, reference, switches, rng)

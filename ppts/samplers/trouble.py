@@ -16,6 +16,11 @@ _LARGEST_SEARCH = 2000
 def explain(space: Space, mover: Mover, states: Array) -> str | None:
     """Return a warning, if the moves give cause for one."""
     layout = mover.layout
+    if layout.lacks_digits(states):
+        return (
+            f"The log density is {layout.logps(states).max():.0e}, where rounding hides its shape, "
+            "so the draws may be wrong. Look for a mistyped row, or rescale the outcomes."
+        )
     if mover.divergence_rate > _DIVERGENCE_RATE:
         problem = (
             f"{mover.divergence_rate:.0%} of the sampler's careful moves were divergences, so part "

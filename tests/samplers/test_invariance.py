@@ -16,6 +16,7 @@ from ppts.samplers.mover import Mover
 from ppts.samplers.sites import Jumps
 from ppts.samplers.states import Layout, target_of
 from ppts.samplers.survey import Survey
+from ppts.samplers.swaps import Swaps
 from tests.chance import ERRORS
 from tests.samplers.oracles import columns
 
@@ -121,6 +122,15 @@ def jumps(space, target, layout, states, rng):
                 table.move(target, moved, stream_of(rng))
 
 
+def swaps(space, target, layout, states, rng):
+    # Blocks that the prior ties to other coordinates, where the ratio is hardest to get right.
+    move = Swaps(space, [np.array([0]), np.array([1, 2])])
+    for _ in range(SWEEPS // 20):
+        move.restock(target, rng)
+        for _ in range(20):
+            move.move(target, states, stream_of(rng))
+
+
 def ladder(space, target, layout, states, rng):
     for _ in range(SWEEPS // 20):
         rungs = funnel.Ladder(target, layout, states, 0, np.ones(SIZE))
@@ -160,6 +170,7 @@ CASES = [
     *((jumps, prior) for prior in (mixture, heavy_tail, indicators)),
     *((ladder, prior) for prior in (*SMOOTH, neals_funnel)),
     *((everything, prior) for prior in (*SMOOTH, neals_funnel, indicators)),
+    *((swaps, prior) for prior in SMOOTH),
     (discrete_steps, indicators),
 ]
 

@@ -1,6 +1,7 @@
 """Decisions under posteriors with several modes or heavy tails, against exact answers."""
 
 import itertools
+import warnings
 from functools import cache
 
 import numpy as np
@@ -203,7 +204,6 @@ def test_draws_follow_a_change_in_every_coefficient_at_once():
             assert abs(gap) < 40 or nearest == (gap > 0), (seed, row)
 
 
-@pytest.mark.filterwarnings("ignore:.*mostly refused")  # Beside 1e9, densities have no digits.
 def test_an_outlier_leaves_the_window():
     with pm.Model() as model:
         arm, y = columns()
@@ -212,17 +212,31 @@ def test_an_outlier_leaves_the_window():
     for outlier in 1e3, 1e9:
         agent, y = base.clone(seed=0), np.random.default_rng(0).normal(size=26)
         y[5] = outlier
-        tell(agent, {"arm": np.zeros(26, int), "y": y}, singly=True)
+        # While 1e9 is in the window, densities have no digits left, and the sampler says so.
+        with warnings.catch_warnings(action="ignore" if outlier > 1e6 else "error"):
+            tell(agent, {"arm": np.zeros(26, int), "y": y}, singly=True)
         law = stats.norm([y[6:].sum() / 20.01, 0], [20.01**-0.5, 10])
         assert follows(decision_draws(agent, 600), law.cdf)
 
 
-def test_values_that_a_forgotten_row_ruled_out_come_back():
+def test_an_outlier_fades_under_a_discount():
+    with pm.Model() as model:
+        arm, y = columns()
+        pm.Normal("response", pm.Normal("theta", 0, 10, shape=2)[arm], 1, observed=y)
+    agent = ppts.Agent(model, {"arm": [0, 1]}, sampler="mcmc", discount=0.5, seed=0)
+    with pytest.warns(ppts.samplers.SamplerWarning, match="mistyped row"):
+        tell(agent, {"arm": [0] * 90, "y": [1e12] + [1.0] * 89}, singly=True)
+    law = stats.norm([2 / 2.01, 0], [2.01**-0.5, 10])
+    assert follows(decision_draws(agent, 600), law.cdf)
+
+
+@pytest.mark.parametrize("highest", [9.0, 0.55])
+def test_values_that_a_forgotten_row_ruled_out_come_back(highest):
     with pm.Model() as model:
         arm, y = columns()
         pm.Uniform("bid", 0, pm.LogNormal("theta", shape=2)[arm], observed=y)
     agent = ppts.Agent(model, {"arm": [0, 1]}, window=3, seed=0)
-    tell(agent, {"arm": [0] * 4, "y": [9.0, 0.5, 0.4, 0.3]}, singly=True)
+    tell(agent, {"arm": [0] * 4, "y": [highest, 0.5, 0.4, 0.3]}, singly=True)
     law = stats.truncnorm(np.log(0.5) + 3, np.inf, -3)
     assert follows(np.log(decision_draws(agent, 600)[:, 0]), law.cdf)
 
@@ -235,3 +249,59 @@ def test_rows_that_each_need_another_far_tail_are_absorbed():
     agent.observe({"arm": range(12), "y": [6.0] * 12})
     cdf = quadrature_cdf(lambda top: -(top**2) / 2 - np.log(top), 6, 9)
     assert follows(decision_draws(agent, 400)[::4].ravel(), cdf)
+
+
+def group_indicator():
+    pm.Normal("group", 0, 0.05 + pm.Bernoulli("theta", 0.3), shape=12)
+    return 0.3, lambda theta: theta
+
+
+def mixture_of_vectors():
+    parts = [pm.MvNormal.dist(np.full(3, centre), 0.01 * np.eye(3)) for centre in (0, 3)]
+    pm.Mixture("theta", [0.9, 0.1], parts, shape=(2, 3))
+    return 0.1, lambda theta: theta[1, 0] > 1.5
+
+
+def one_hot():
+    pm.Multinomial("theta", 1, [0.6, 0.3, 0.1])
+    return 0.1, lambda theta: theta[2]
+
+
+def far_counts():
+    pm.Mixture("theta", [0.8, 0.2], [pm.Poisson.dist(5), pm.Poisson.dist(2000)])
+    return 0.2, lambda theta: theta > 500
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        group_indicator,
+        *(
+            pytest.param(p, marks=pytest.mark.slow)
+            for p in (mixture_of_vectors, one_hot, far_counts)
+        ),
+    ],
+)
+def test_rows_about_other_variables_leave_a_joint_mode_its_share(prior):
+    with pm.Model() as model:
+        (arm, y), (chance, inside) = columns(), prior()
+        pm.Normal("response", pm.Normal("mean", 0, 10, shape=3)[arm], 1, observed=y)
+    base, rng, shares = ppts.Agent(model, {"arm": range(3)}), np.random.default_rng(0), []
+    for seed in range(6):
+        agent = base.clone(seed=seed)
+        agent.observe({"arm": rng.integers(3, size=1000), "y": rng.normal(size=1000)})
+        shares.append([np.mean([inside(theta) for theta in decision_draws(agent, 1000)])])
+    assert_chances(np.array(shares), np.array([chance]))
+
+
+def test_a_discrete_variable_of_many_values_leaves_a_mode_that_has_lost():
+    with pm.Model() as model:
+        x, y = pm.Data("x", np.empty(0)), pm.Data("y", np.empty(0))
+        bump = pm.math.exp(-(((x - pm.DiscreteUniform("theta", 0, 600)) / 3) ** 2))
+        pm.Normal("response", pm.Normal("height", 4, 0.1) * bump, 1, observed=y)
+    base = ppts.Agent(model, {"x": [30.0, 570.0]})
+    for seed in range(4):
+        agent = base.clone(seed=seed)
+        # Each row is worth 8 in log odds.
+        tell(agent, {"x": [30.0] * 20 + [570.0] * 23, "y": [4.0] * 43}, singly=True)
+        assert (decision_draws(agent, 20) > 300).all()

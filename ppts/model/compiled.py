@@ -84,7 +84,7 @@ class CompiledModel:
         point = self.space.split(self.valid_point)
         every = [*outputs.values(), *graph.deterministics.values()]
         limits = find_limits(graph, every, point)
-        self.columns = lay_out(graph, labels, examples, limits)
+        self.columns = lay_out(graph, labels, examples, limits, every)
         self.rows = RowFormat(graph, self.columns, limits, self.space, self.valid_point)
         self._inputs = [*graph.values, *graph.inputs.values()]
         self.space.extremes()

@@ -38,6 +38,19 @@ def indices(node: Apply) -> Iterator[tuple[int, Variable]]:
         axis += index.ndim if mask else 1
 
 
+def read_by_value(outputs: Sequence[Variable]) -> set[Variable]:
+    """Return the variables whose values the outputs depend on, other than through an index."""
+
+    def cut(node: Apply, inputs: list[Variable]) -> Sequence[Variable]:
+        used = {index for _, index in indices(node)}
+        for at, source in enumerate(node.inputs):
+            if at and source in used:
+                inputs[at] = source.type()
+        return remake(node, inputs)
+
+    return reads(*rewire(outputs, cut))
+
+
 def trust(column: Variable) -> Variable:
     """Mark an input whose indices are checked before any row reaches compiled code."""
     column.tag.trusted = True

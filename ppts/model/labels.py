@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pytensor.graph.basic import Variable
 
 from ppts.model.dependence import reads
-from ppts.model.limits import Limit, direct, direct_range
+from ppts.model.indices import read_by_value
+from ppts.model.limits import Limit, direct, direct_range, passed_on
 from ppts.model.reader import ModelGraph
 
 type Labels = tuple[Any, ...]
@@ -25,6 +27,7 @@ def label_order(graph: ModelGraph, name: str, given: Any, limits: Sequence[Limit
             raise _not_in_coord(name, unknown, dim, coords[dim])
     if holders := [dim for dim, values in coords.items() if set(labels) <= set(values)]:
         involved = {limit.dim for limit in limits if column in reads(limit.expression)}
+        involved |= {d for each in passed_on(limits, column) if not each.dim for d in each.near}
         count = direct_range(limits, column)[1] + 1
         ranks = {
             d: (d in indexed, d == name, d in involved, len(coords[d]) == count) for d in holders
@@ -48,20 +51,42 @@ def label_order(graph: ModelGraph, name: str, given: Any, limits: Sequence[Limit
 
 def numbered_coords(graph: ModelGraph, name: str, limits: Sequence[Limit]) -> dict[str, list[Any]]:
     """Return the coords that a column may index, whose numbers are not just their positions."""
-    own, coords = direct(limits, graph.inputs[name]), _coords(graph)
+    return _numbered(graph, direct(limits, graph.inputs[name]))
+
+
+def _numbered(graph: ModelGraph, own: Sequence[Limit]) -> dict[str, list[Any]]:
+    coords = _coords(graph)
     dims = {limit.dim for limit in own if limit.dim} or {d for each in own for d in each.near}
     return {dim: coords[dim] for dim in coords if dim in dims and _is_numbered(coords[dim])}
 
 
 def numbers_as_labels(
-    graph: ModelGraph, name: str, given: Any | None, limits: Sequence[Limit]
+    graph: ModelGraph,
+    name: str,
+    given: Any | None,
+    limits: Sequence[Limit],
+    outputs: Sequence[Variable],
 ) -> Labels | None:
     """Return the labels of a column of numbers, if those are a coord's and not positions.
 
     ``given`` holds the values that are known to come, and is None where any may.
     """
+    if graph.roles[name] == "outcome":
+        return None
+    labels = _indexed_labels(graph, name, given, limits)
+    if labels is None:
+        _check_not_labels(graph, name, given, limits)
+    elif _is_numbered(list(labels)):
+        _check_only_indexes(graph, name, given, labels, outputs)
+        _check_held(graph, name, given, labels)
+    return labels
+
+
+def _indexed_labels(
+    graph: ModelGraph, name: str, given: Any | None, limits: Sequence[Limit]
+) -> Labels | None:
     own = direct(limits, graph.inputs[name])
-    if graph.roles[name] == "outcome" or not any(limit.index for limit in own):
+    if not any(limit.index for limit in own):
         return None
     positions = range(int(min(limit.high for limit in own)) + 1)
     values = None if given is None else set(_plain(np.ravel(given)))
@@ -84,15 +109,82 @@ def numbers_as_labels(
     return None
 
 
-def _ambiguous(
-    graph: ModelGraph, name: str, value: Any, dim: str, coord: list[Any], given: Any
-) -> ValueError:
-    listed = str(coord if given is None else list(dict.fromkeys(_plain(np.ravel(given)))))
-    listed = listed if len(listed) < 100 else "labels"
-    mend = {
+def _check_not_labels(
+    graph: ModelGraph, name: str, given: Any | None, limits: Sequence[Limit]
+) -> None:
+    """Refuse numbers that may be labels of an array that is joined, or reached by a clip."""
+    values = None if given is None else set(_plain(np.ravel(given)))
+    own = passed_on(limits, graph.inputs[name])
+    for dim, coord in _numbered(graph, own).items():
+        if (values is None or values <= set(coord)) and (moved := _moved(coord, values)):
+            raise ValueError(
+                f"Column {name!r} indexes {dim!r} through a clip or a switch, so {moved[0]!r} "
+                f"could mean a position or a label of its coord, {coord[:30]}. Declare labels, as "
+                f"in {_declaration(graph, name, coord, given)}, and the model gets their "
+                "positions. To keep giving positions, make the coord strings."
+            )
+    for joined in (_plain(limit.joined) for limit in own):
+        # Each part without a coord may stand for a label that no coord holds.
+        could_be = values is None or len(values - set(joined)) <= joined.count(None)
+        if could_be and (moved := _moved(joined, values)):
+            raise ValueError(
+                f"Column {name!r} indexes a joined array with the labels {joined[:30]}, so "
+                f"{moved[0]!r} could mean a position or the label at position "
+                f"{joined.index(moved[0])}. Give the model a coord with a label for every "
+                f"position, and declare labels, as in {_declaration(graph, name, joined, given)}. "
+                "To keep giving positions, make the coords strings."
+            )
+
+
+def _check_only_indexes(
+    graph: ModelGraph, name: str, given: Any | None, labels: Labels, outputs: Sequence[Variable]
+) -> None:
+    if graph.inputs[name] in read_by_value(outputs):
+        value, coord = _moved(list(labels), None)[0], list(labels)
+        raise ValueError(
+            f"Column {name!r} holds the labels {coord[:30]} of a coord that it indexes, so the "
+            f"model gets their positions. It also reads the column as a value, and would take "
+            f"{value!r} for {labels.index(value)}. Look the value up, as in values[{name}] with "
+            f"values = pt.constant({_listed(coord)}). If the position is meant, declare labels, "
+            f"as in {_declaration(graph, name, coord, given)}."
+        )
+
+
+def _check_held(graph: ModelGraph, name: str, given: Any | None, labels: Labels) -> None:
+    held, coord = set(_plain(np.unique(graph.held[name]))), list(labels)
+    if held <= set(labels) & set(range(len(labels))) and (moved := _moved(coord, held)):
+        raise ValueError(
+            f"The model's pm.Data {name!r} holds {moved[0]!r}, which could mean the label "
+            f"{moved[0]!r} or the position whose label is {labels[int(moved[0])]!r}. If its rows "
+            "hold labels, leave the columns empty and give the rows to agent.observe. If they "
+            "hold positions, as pm.sample needs, declare labels, as in "
+            f"{_declaration(graph, name, coord, given)}."
+        )
+
+
+def _moved(coord: list[Any], among: set[Any] | None) -> list[Any]:
+    """List the numbers of a coord that are not their own positions."""
+    moved = [v for at, v in enumerate(coord) if isinstance(v, Real) and v != at]
+    return [v for v in moved if among is None or v in among]
+
+
+def _listed(labels: list[Any]) -> str:
+    return text if len(text := str(labels)) < 100 else "labels"
+
+
+def _declaration(graph: ModelGraph, name: str, coord: list[Any], given: Any) -> str:
+    labels = coord if given is None else list(dict.fromkeys(_plain(np.ravel(given))))
+    listed = "labels" if None in labels else _listed(labels)
+    return {
         "action": f"actions={{{name!r}: pd.Categorical({listed})}}",
         "context": f"context={{{name!r}: {listed}}}",
     }.get(graph.roles[name], f"context={{{name!r}: {coord[:30]}}} in place of the exposure")
+
+
+def _ambiguous(
+    graph: ModelGraph, name: str, value: Any, dim: str, coord: list[Any], given: Any
+) -> ValueError:
+    mend = _declaration(graph, name, coord, given)
     return ValueError(
         f"Column {name!r} indexes {dim!r}, whose coord is {coord[:30]}, so {value!r} could mean "
         f"the label {value!r} or the position {value!r}, whose label is {coord[int(value)]!r}. "
@@ -113,7 +205,7 @@ def _coords(graph: ModelGraph) -> dict[str, list[Any]]:
 
 
 def _is_numbered(coord: list[Any]) -> bool:
-    return any(isinstance(label, Real) and label != at for at, label in enumerate(coord))
+    return bool(_moved(coord, None))
 
 
 def _plain(labels: Any) -> list[Any]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from pytensor.graph.basic import Variable
 
 from ppts.model.columns import Column
 from ppts.model.labels import label_order, numbered_coords, numbers_as_labels
@@ -17,6 +18,7 @@ def lay_out(
     labels: Mapping[str, Any],
     examples: Mapping[str, Any],
     limits: Sequence[Limit],
+    outputs: Sequence[Variable],
 ) -> dict[str, Column]:
     """Return the columns, one after another in a flat row."""
     columns, offset = {}, 0
@@ -31,7 +33,7 @@ def lay_out(
         if name in labels:
             order: tuple[Any, ...] | None = label_order(graph, name, labels[name], limits)
         else:
-            order = numbers_as_labels(graph, name, examples.get(name), limits)
+            order = numbers_as_labels(graph, name, examples.get(name), limits, outputs)
         if order and len(order) > high + 1:
             raise ValueError(
                 f"Column {name!r} has {len(order)} labels, {list(order)[:30]}, but the model "

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.basic import Join
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.random.type import RandomType
@@ -16,7 +18,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, indices_from
 
 from ppts.kernels.machine import Array
 from ppts.model.dependence import is_foreign, reads
-from ppts.model.graphs import unwrap
+from ppts.model.graphs import scalar_name, unwrap
 from ppts.model.indices import indices
 from ppts.model.native import Function
 from ppts.model.reader import ModelGraph
@@ -27,7 +29,9 @@ class Limit:
     """An expression that must stay in a range or, if that is infinite, merely be computable.
 
     If it is an ``index``, ``dim`` names the dimension that it runs along. Where that cannot be
-    traced, ``near`` names those of the right length from which its array is made.
+    traced, ``near`` names those of the right length from which its array is made, or that
+    extend such a one. If the array is joined from parts, ``joined`` holds the label at each
+    position, or None where a part has no coord.
     """
 
     expression: Variable
@@ -36,6 +40,7 @@ class Limit:
     index: bool = False
     dim: str | None = None
     near: tuple[str, ...] = ()
+    joined: tuple[Any, ...] = ()
 
 
 def find_limits(graph: ModelGraph, outputs: Sequence[Variable], point: list[Array]) -> list[Limit]:
@@ -67,13 +72,27 @@ def find_limits(graph: ModelGraph, outputs: Sequence[Variable], point: list[Arra
                 # Counting from the end is a slip where a column is read, and a habit elsewhere.
                 low = 0 if graph.columns_read(index) else -length
                 dims = _dim_of(graph, array, axis), _dims_near(graph, array, length)
-                limits.append(Limit(pt.as_tensor(index), low, length - 1, True, *dims))
+                joined = () if dims[0] else _joined(graph, array, axis, point, row)
+                limits.append(Limit(pt.as_tensor(index), low, length - 1, True, *dims, joined))
     return limits
 
 
 def direct(limits: Sequence[Limit], column: Variable) -> list[Limit]:
     """Return the limits on a column itself."""
     return [limit for limit in limits if unwrap(limit.expression) is column]
+
+
+def passed_on(limits: Sequence[Limit], column: Variable) -> list[Limit]:
+    """Return the indices that are a column itself, at least where no clip or switch steps in."""
+
+    def passes(expression: Variable) -> bool:
+        inner = unwrap(expression)
+        name = scalar_name(inner)
+        if name in ("Clip", "Maximum", "Minimum", "ScalarMaximum", "ScalarMinimum", "Switch"):
+            return any(map(passes, inner.owner.inputs[name == "Switch" :]))
+        return inner is column
+
+    return [limit for limit in limits if limit.index and passes(limit.expression)]
 
 
 def direct_range(limits: Sequence[Limit], column: Variable) -> tuple[float, float]:
@@ -110,7 +129,29 @@ def _measure(graph: ModelGraph, length: Variable, point: list[Array], row: list[
 
 def _dims_near(graph: ModelGraph, array: Variable, length: int) -> tuple[str, ...]:
     named = (graph.dims.get(graph.local(source.name or ""), ()) for source in ancestors([array]))
-    return tuple({d: 0 for dims in named for d in dims if len(graph.coords.get(d, ())) == length})
+    own = [dim for dims in named for dim in dims if dim in graph.coords]
+    fitting = [dim for dim, coord in graph.coords.items() if len(coord) == length]
+    # A coord with a reference level extends the one of the free levels.
+    parts = [set(graph.coords[dim]) for dim in own if 0 < len(graph.coords[dim]) < length]
+    wider = (dim for dim in fitting if any(part < set(graph.coords[dim]) for part in parts))
+    return tuple(dim for dim in fitting if dim in own) or tuple(wider)
+
+
+def _joined(
+    graph: ModelGraph, array: Variable, axis: int, point: list[Array], row: list[Array]
+) -> tuple[Any, ...]:
+    node = array.owner
+    if node and isinstance(node.op, Elemwise):
+        sources = (v for v in node.inputs if v.type.shape[axis] != 1)
+        return next(filter(None, (_joined(graph, v, axis, point, row) for v in sources)), ())
+    if not (node and isinstance(node.op, Join)):
+        return ()
+    labels: list[Any] = []
+    for part in (v for v in node.inputs if v.ndim == array.ndim):
+        coord = graph.coords.get(_dim_of(graph, part, axis))
+        labels += [None] * _measure(graph, part.shape[axis], point, row) if coord is None else coord
+    # Parts that are joined along another axis do not add up to this one.
+    return tuple(labels) if len(labels) == _measure(graph, array.shape[axis], point, row) else ()
 
 
 def _dim_of(graph: ModelGraph, array: Variable, axis: int) -> str | None:

@@ -155,3 +155,66 @@ def test_a_study_that_was_made_with_positions_keeps_their_meaning(tmp_path):
         assert study.log["propensity"].tail(2).tolist() == [1, 1]
     with ppts.Study(before, path) as study:
         assert study.history[["store", "site"]].tail(3).values.tolist() == [[1, 1], [2, 0], [0, 1]]
+
+
+def priced(value):
+    with pm.Model(coords={"prices": [5, 10, 20]}) as model:
+        price, y = pm.Data("price", np.empty(0, int)), pm.Data("y", np.empty(0, int))
+        rate = pm.Beta("rate", 1, 1, dims="prices")
+        pm.Bernoulli("sale", rate[price], observed=y)
+        pm.Deterministic("reward", value(price) * rate[price])
+    return model
+
+
+def test_a_label_is_not_read_as_a_value():
+    with pytest.raises(ValueError, match=r"take 5 for 0.*values\[price\].*\[5, 10, 20\]"):
+        ppts.Agent(priced(lambda price: price), {"price": [5, 10, 20]})
+    ppts.Agent(priced(lambda price: price), {"price": pd.Categorical([5, 10, 20])})
+    mended = priced(lambda price: pt.constant([5, 10, 20])[price])
+    agent = ppts.Agent(mended, {"price": [5, 10, 20]}, seed=0)
+    agent.observe({"price": [5, 10, 20] * 200, "y": [1, 1, 1] * 100 + [0, 0, 0] * 100})
+    assert agent.predict().mean(("chain", "draw")).values == pytest.approx([2.5, 5, 10], rel=0.03)
+
+
+def indirect(pick, **coords):
+    with pm.Model(coords=coords) as model:
+        store, y = pm.Data("store", np.empty(0, int)), pm.Data("y", np.empty(0))
+        pm.Normal("sales", pick(pm.Normal("level", dims="free"), store), 1, observed=y)
+    return model
+
+
+def with_reference(level, store):
+    return (2 * pt.concatenate([[0.0], level]))[store]
+
+
+@pytest.mark.parametrize(
+    ("pick", "free"),
+    [
+        (with_reference, [2, 3]),
+        (lambda level, store: level.reshape((-1,))[pt.clip(store, 0, 2)], [1, 2, 3]),
+        (lambda level, store: level[pt.maximum(store, 0)], [1, 2, 3]),
+        (lambda level, store: level[pt.switch(store < 3, store, 0)], [1, 2, 3]),
+    ],
+)
+def test_an_indirect_index_needs_its_labels_declared(pick, free):
+    model = indirect(pick, free=free, stores=[1, 2, 3])
+    with pytest.raises(ValueError, match=r"could mean.*pd.Categorical\(\[1, 2\]\)"):
+        ppts.Agent(model, {"store": [1, 2]})
+    for offered, labels in (pd.Categorical([2, 3]), (1, 2, 3)), ([0, 1, 2], None):
+        agent = ppts.Agent(model, {"store": offered}, sampler="pymc")
+        assert agent.model.columns["store"].labels == labels
+
+
+def test_a_joined_array_is_refused_only_where_labels_and_positions_differ():
+    with pytest.raises(ValueError, match=r"labels \[None, 2, 3\].*a label for every position"):
+        ppts.Agent(indirect(with_reference, free=[2, 3]), {"store": [1, 2]})
+    agent = ppts.Agent(indirect(with_reference, free=[1, 2]), {"store": [1, 2]}, sampler="pymc")
+    assert agent.model.columns["store"].labels is None
+
+
+def test_starting_rows_that_could_be_labels_need_a_declaration():
+    model = shops([1, 2, 3], held=[1, 1])
+    with pytest.raises(ValueError, match=r"'store' holds 1, which could mean.*agent.observe"):
+        ppts.Agent(model, {"store": [1, 2, 3]}, context=["site"])
+    agent = ppts.Agent(model, {"store": pd.Categorical([1, 2, 3])}, context=["site"])
+    assert agent.history["store"].tolist() == [2, 2]

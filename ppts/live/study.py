@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -20,7 +21,6 @@ from ppts.live.limits import MAX_ARMS, MAX_BATCH, MAX_ROWS, check_limit
 from ppts.live.logs import ID, PROPENSITY, distinct_ids, rows_named
 from ppts.live.records import Codec, describe
 from ppts.live.store import Record, Store
-from ppts.loop.learner import Memory
 from ppts.model import RowError
 
 
@@ -85,6 +85,7 @@ class Study:
         with self._store.lock:
             self._catch_up()
             with self._store.writing():
+                self._catch_up(writing=True)  # Another process may just have written.
                 record = self._find(decision)
                 asked, fresh = record.decision, record.row is None
                 if fresh:
@@ -93,7 +94,7 @@ class Study:
                 else:
                     [row] = self._intake.table_rows(self._codec.to_columns([[record.cells]]))
                 rows = self._intake.completed(row, outcome, action, fresh)
-                self._check_jointly(rows)
+                self._agent.learner.check(rows, False, record.row)
                 [cells] = self._codec.to_cells(rows)
                 # The propensity is the chosen action's, and says nothing of another.
                 chosen = self._codec.to_file(asked).action
@@ -113,10 +114,13 @@ class Study:
         ids, chances = (self._beside(rows, name, len(checked)) for name in (ID, PROPENSITY))
         ids, chances = distinct_ids(ids), read_numbers(chances, ".")
         with self._store.lock:
-            if not self._agent.model.space.continuous:
-                self._catch_up()
-                self._check_jointly(checked)
-        with self._store.writing():
+            self._catch_up()
+        with self._store.lock, self._store.writing():
+            # Once stored, rows that contradict the history could never be read back.
+            self._catch_up(writing=True)
+            if len(checked):
+                with rows_named(rows):
+                    self._agent.learner.check(checked, True)
             self._check_room(len(checked))
             if (known := self._store.first_known_id(ids.dropna().tolist())) is not None:
                 raise ValueError(
@@ -231,11 +235,11 @@ class Study:
         self._revision = self._store.state()[1]
         return np.array_equal(stored, held, equal_nan=True)
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, writing: bool = False) -> None:
         """Teach the agent what has been stored since it last looked: it learns no other way."""
         learner = self._agent.learner
         known = learner.history.size
-        with self._store.reading():
+        with nullcontext() if writing else self._store.reading():
             count, revision = self._store.state()
             if revision == self._revision and count == known:
                 return
@@ -291,12 +295,6 @@ class Study:
         if not record.open:
             raise ValueError(f"Decision {id} was already told; each outcome counts once.")
         return record
-
-    def _check_jointly(self, rows: np.ndarray) -> None:
-        """Refuse rows that contradict the history, which could never be read back once stored."""
-        learner = self._agent.learner
-        if len(rows) and not learner.model.space.continuous and learner.memory == Memory():
-            learner.belief.check(rows)
 
     def _check_room(self, count: int) -> None:
         mend = "Aggregate the rows into a new study."

@@ -1,7 +1,6 @@
 """Turns what users give into checked flat rows."""
 
 from collections.abc import Callable, Mapping, Set
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -9,15 +8,13 @@ import numpy as np
 import pandas as pd
 
 from ppts.actions import records
-from ppts.kernels.machine import Array, evaluate, kernel
+from ppts.kernels.machine import Array
 from ppts.loop.history import check_size
-from ppts.loop.refusal import refusal
+from ppts.loop.witness import check_each
 from ppts.model import CompiledModel, RowError
 from ppts.model.columns import Role
 
 MAX_BATCH = 1_000_000
-_WITNESSES = 400
-_REASONS = 40  # Points at which to look for the reason that a row is impossible.
 
 
 class Intake:
@@ -36,7 +33,7 @@ class Intake:
         self.base = model.rows.blank(1)[0]
         self.write(self.base, exposure, "exposure")
         self._only_outcome = next(iter(self._names["outcome"].values()))
-        self._point = model.valid_point[None]
+        self._point = model.valid_point
         self.last_offer: Any = None
 
     def write(self, row: Array, values: Any, role: Role) -> dict[str, Any]:
@@ -81,7 +78,10 @@ class Intake:
         return row
 
     def completed(self, row: Array, outcome: Any, action: Any, fresh: bool) -> Array:
-        """Return a decision's row, as a stack of one, with what `Agent.tell` was told."""
+        """Return a decision's row, as a stack of one, with what `Agent.tell` was told.
+
+        Whether the likelihood can give it is for the learner to check.
+        """
         rows = row[None].copy()
         row, outcomes = rows[0], self._names["outcome"]
         if isinstance(outcome, dict | Mapping) or (
@@ -101,7 +101,7 @@ class Intake:
             self.write(row, action, "action")
             if not (fresh or np.array_equal(before, row, equal_nan=True)):
                 raise ValueError("The action cannot change once one of its outcomes is told.")
-        self._check(rows)
+        self._flag(rows)
         return rows
 
     def table_rows(self, data: Any) -> Array:
@@ -174,7 +174,8 @@ class Intake:
         for row in np.flatnonzero(np.isnan(rows[:, offsets]).all(axis=1)):
             name = self._only_outcome.name
             raise RowError("It has no outcome. Leave the row out until it does.", name, int(row))
-        self._check(rows, numbered=True)
+        self._flag(rows)
+        self._point = check_each(self.model, self._point, rows, numbered=True)
         return rows
 
     def _write_outcomes(self, row: Array, values: Any, fresh: bool) -> None:
@@ -190,26 +191,10 @@ class Intake:
                 raise RowError(f"Outcome {name!r} of this decision was already told.", name)
             column.write(row, value)
 
-    def _check(self, rows: Array, numbered: bool = False) -> None:
-        layout, likelihood = self.model.rows, self.model.row_log_likelihood
+    def _flag(self, rows: Array) -> None:
+        layout = self.model.rows
         layout.flag(rows)
         layout.check_derived(rows)
-        start = 0
-        while (start := _first_impossible(likelihood.address, self._point, rows, start)) >= 0:
-            # The support may depend on the free variables, as that of Uniform(0, top) does.
-            densities = likelihood(self._witnesses, 1, rows[start])[:, 0]
-            if not np.isfinite(densities).any():
-                position = start if numbered else None
-                raise refusal(self.model, rows[start], self._witnesses[:_REASONS], position)
-            self._point = self._witnesses[[np.isfinite(densities).argmax()]]
-
-    @cached_property
-    def _witnesses(self) -> Array:
-        """Points of the prior, from its bulk to far out in its tails."""
-        space, rng = self.model.space, np.random.default_rng(0)
-        # Not the start, whose round numbers can give a density that no point near it gives.
-        *raws, _ = space.candidates(rng, _WITNESSES // 20)
-        return np.array([self.model.valid_point, *space.possible(raws)])
 
 
 def _columns_of(data: Any) -> Any:
@@ -229,13 +214,3 @@ def _is_listed(values: Any) -> bool:
     # Iterating over a mapping, as DataFrame.to_dict() makes, would give its keys.
     sized = hasattr(values, "__len__") and not isinstance(values, str | Mapping | Set)
     return sized and getattr(values, "ndim", 1) > 0
-
-
-@kernel
-def _first_impossible(likelihood: int, point: Array, rows: Array, start: int) -> int:
-    out = np.empty(1)
-    for i in range(start, len(rows)):
-        evaluate(likelihood, point[0], rows[i], 1, 0, 1, out)
-        if not np.isfinite(out[0]):
-            return i
-    return -1

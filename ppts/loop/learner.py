@@ -10,6 +10,8 @@ import numpy as np
 from ppts.kernels.machine import Array
 from ppts.loop.history import History
 from ppts.loop.panel import Panel
+from ppts.loop.refusal import conflict
+from ppts.loop.witness import check_each, first_conflict, first_impossible, joint_start
 from ppts.model import CompiledModel
 from ppts.samplers import MCMC, Belief, Exact, Sampler
 
@@ -61,6 +63,9 @@ class Learner:
         self._belief: Belief | None = None
         self._view: Belief | None = None
         self._panel: Panel | None = None
+        # A point that could give every row that counts, once proven, and where to search from.
+        self._witness, self._raw = model.valid_point, model.space.start
+        self._proven = not history.size
 
     @property
     def belief(self) -> Belief:
@@ -96,8 +101,15 @@ class Learner:
         """The rows that count, with their weights."""
         return self.memory.weighted(self.history.rows)
 
-    def add(self, rows: Array) -> None:
-        """Append rows to the history."""
+    def check(self, rows: Array, numbered: bool, position: int | None = None) -> None:
+        """Refuse rows that `add` would, or that `amend` would at a position."""
+        copy.copy(self)._admit(rows, numbered, position)
+        if not (self.model.space.continuous or self._forgets):
+            self.belief.check(rows)
+
+    def add(self, rows: Array, numbered: bool = True) -> None:
+        """Append rows to the history, unless they are impossible."""
+        self._admit(rows, numbered, None)
         # Only among finitely many states can a contradiction be known for sure.
         if not (self.model.space.continuous or self._forgets):
             self.belief.check(rows)
@@ -123,6 +135,7 @@ class Learner:
 
     def amend(self, position: int, rows: Array) -> None:
         """Replace a row of the history with one that holds more of its outcomes."""
+        self._admit(rows, False, position)
         age, place = self.history.size - 1 - position, self.history.rows[position : position + 1]
         belief, self._belief, self._view = self._belief, None, None
         if belief is not None and len(old := self._weighted(place, age)):
@@ -133,6 +146,35 @@ class Learner:
             _take_out(self._panel, place)
         place[:] = rows
         self._belief = belief
+
+    def _admit(self, rows: Array, numbered: bool, position: int | None) -> None:
+        """Move the witness to where it could give new rows too, or refuse them."""
+        model, address = self.model, self.model.row_log_likelihood.address
+        if self._proven and first_impossible(address, self._witness, rows, 0) < 0:
+            return
+        point = check_each(model, self._witness, rows, numbered)
+        if not model.space.continuous:
+            self._witness, self._proven = point, True
+            return
+        held = self.history.rows
+        if position is None:
+            old, new = self.memory.weighted(held, len(rows)), self.memory.weighted(rows)
+        else:
+            age = len(held) - 1 - position
+            before, after = held[:position], held[position + 1 :]
+            old = np.vstack([self.memory.weighted(before, age + 1), self.memory.weighted(after)])
+            new = self.memory.weighted(rows, age)
+        if first_impossible(address, point, every := np.vstack([old, new]), 0) >= 0:
+            if (raw := joint_start(model, self._raw, every)) is None:
+                if not self._proven and joint_start(model, self._raw, old) is None:
+                    return  # No new row is at fault, as in a clone with a longer memory.
+                at = len(rows) - len(new) + first_conflict(model, self._raw, old, new)
+                raise conflict(model, rows[at], at if numbered else None)
+            self._raw, point = raw, model.space.inspect(raw)[1]
+        if self._forgets and first_impossible(address, point, held, 0) >= 0:
+            # A belief lets go of old rows late, and until then they rule values out.
+            self._belief = None
+        self._witness, self._proven = point, True
 
     def _start(self, rng: np.random.Generator) -> Belief:
         belief = self.sampler.start(self.model, rng)

@@ -78,7 +78,7 @@ class Ledger:
         rows = self._intake.completed(row, outcome, action, position is None)
         if position is None:
             position = learner.history.size
-            learner.add(rows)
+            learner.add(rows, numbered=False)
         else:
             learner.amend(position, rows)
         if len(self._outcomes) > 1 and np.isnan(rows[0, self._outcomes]).any():

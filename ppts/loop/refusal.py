@@ -39,6 +39,20 @@ def refusal(model: CompiledModel, row: Array, points: Array, position: int | Non
     return RowError(*_reason(model, row, term, logps, broken), position)
 
 
+def conflict(model: CompiledModel, row: Array, position: int | None) -> RowError:
+    """Return the error for a row that is possible alone, but not after the rows before it."""
+    names = model.rows.names
+    told = [name for name, column in names["outcome"].items() if not np.isnan(row[column.offset])]
+    given = model.rows.show(row, [*names["action"], *names["context"], *names["exposure"]])
+    return RowError(
+        f"Outcome {model.rows.show(row, told)} given {given} contradicts the earlier rows: no "
+        "value of the free variables was found that could have given them all. Correct the "
+        "value, or choose a likelihood with a wider support.",
+        told[0],
+        position,
+    )
+
+
 def _reason(
     model: CompiledModel, row: Array, term: Term, logps: Array, broken: list[Any]
 ) -> tuple[str, str]:

@@ -25,6 +25,7 @@ from ppts.model.outcomes import Drawer, PlainOutcome, is_playable, is_valid
 from ppts.model.reader import ModelGraph
 from ppts.model.rows import RowFormat
 from ppts.model.space import Draw, Space
+from ppts.model.violation import Violation
 
 MAX_PARAMETERS = 20_000
 _RECEIVED: dict[str, dict[str, Any]] = {}
@@ -142,6 +143,18 @@ class CompiledModel:
     def row_log_likelihood(self) -> Native:
         """From a point and a table to each row's log likelihood, summed over its outcomes."""
         return self.native([self.rows.row_log_likelihood])
+
+    @cached_property
+    def scattered(self) -> Array:
+        """Points of the prior, from its bulk to far out in its tails."""
+        # Not the start, whose round numbers can give a density that no point near it gives.
+        *raws, _ = self.space.candidates(np.random.default_rng(0), 20)
+        return np.array([self.valid_point, *self.space.possible(raws)])
+
+    @cached_property
+    def violation(self) -> Violation:
+        """How far a raw point is from giving some rows a density."""
+        return Violation(self.graph, self.space, self.rows)
 
     def variable(self, name: str) -> tuple[Native, tuple[int, ...]]:
         """Compile a Deterministic or an observed mean; also give its shape, less any row axis."""

@@ -5,10 +5,10 @@ import numpy as np
 from ppts.kernels.machine import Array, evaluate, kernel, stream_of
 from ppts.kernels.table import MergedTable, Table
 from ppts.model import CompiledModel
-from ppts.model.search import possible_start, pull_in
 from ppts.samplers.metropolis import differential_evolution
 from ppts.samplers.mover import Mover
 from ppts.samplers.peaks import Peaks
+from ppts.samplers.starts import check_proper, find_states
 from ppts.samplers.states import Layout, Target, refresh_each, target_of
 
 # Taking rows out gives heavy-tailed weights, which an effective size overlooks.
@@ -55,10 +55,10 @@ class Particles:
         self.trouble: str | None = None
         self.stages = self.renewals = 0
         self._drift, self._ladder_is_fresh = 0.0, False
-        self.states, starts, all_valid = self._find_states()
+        self.states, starts, all_valid = find_states(model, table, count, rng)
         self._starts, self.peaks = starts, Peaks(self.layout, self.states)
         self.mover = Mover(space, self.states)
-        self._check_proper()
+        check_proper(space, self.layout.gradients(self.states))
         self._weigh_equally()
         if all_valid and space.forward_is_exact and space.can_draw_forward and not table.size:
             self.renew()
@@ -236,41 +236,6 @@ class Particles:
     def _recompute(self, unless: bool) -> None:
         for states in () if unless else (self.states, *self._landmarks()):
             refresh_each(self.target(), states, self._moving)
-
-    def _find_states(self) -> tuple[Array, Array, bool]:
-        """Return valid states, the first raw points tried, and whether those were all valid."""
-        tried = []
-        states = np.empty((self.count, self._size + 2 * (self._moving + 1)))
-        found, all_valid, target = 0, True, self.target()
-        for raw in self.model.space.candidates(self.rng, self.count):
-            states[found, : self._size] = raw
-            tried.append(raw)
-            refresh_each(target, states[found : found + 1], self._moving)
-            valid = bool(states[found, self._size] > -np.inf)
-            found, all_valid = found + valid, all_valid and valid
-            if found == self.count:
-                break
-        if not found:
-            start = possible_start(self.model, self.table.rows())
-            states, found = self.layout.at(target, start[None]), 1
-        states = states[:found]
-        if self.table.size and not all_valid:
-            raws = pull_in(
-                self.model.space,
-                states[:, : self._size],
-                lambda raws: self.layout.logps(self.layout.at(target, raws)),
-            )
-            states = self.layout.at(target, raws)
-        return states[np.arange(self.count) % found], np.array(tried[: self.count]), all_valid
-
-    def _check_proper(self) -> None:
-        for name in self.model.space.flat:
-            slopes = self.layout.gradients(self.states)[:, self.model.space.raw_slices[name]]
-            if (slopes == slopes[0]).all(axis=0).any():
-                raise ValueError(
-                    f"{name!r} has a flat prior and the rows do not pin it down, so it has no "
-                    "finite density to draw from. Give it a proper prior, such as a wide pm.Normal."
-                )
 
     def _settle(self) -> None:
         """Burn in, until the density has stopped rising."""

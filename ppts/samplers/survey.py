@@ -49,7 +49,8 @@ class Survey:
         self._owners = np.full(space.continuous, -1)
         self.log_concave = True
         spans = np.diff(space.supports).ravel()
-        self._most_values = _VALUES / max((spans[np.isfinite(spans)] >= FEW_VALUES).sum(), 1)
+        wide = np.count_nonzero(spans[np.isfinite(spans)] >= FEW_VALUES)
+        self._most_values = _VALUES / max(int(wide), 1)
 
     def __deepcopy__(self, memo: dict) -> Self:
         twin = object.__new__(type(self))

@@ -175,6 +175,8 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 def _own_imports(code: CodeType, scope: Mapping[str, Any]) -> Iterator[ModuleType]:
     """Import those of the user's own modules that a function imports when it runs."""
     for each in _nested(code):
+        if dis.opmap["IMPORT_NAME"] not in each.co_code[::2]:
+            continue  # Disassembling every kernel would slow each start.
         steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
         for level, step in zip(steps, steps[2:], strict=False):
             if step.opname == "IMPORT_NAME":

@@ -136,8 +136,11 @@ class Particles:
         )
         if effective >= half:
             self.effective, self._ladder_is_fresh = effective, False
-            if self.mover.sites or len(self.peaks.states):
-                self._follow(row)
+            for states in self._landmarks() if self.mover.sites or len(self.peaks.states) else ():
+                # As `_follow` does, in a fifth of the time.
+                lags, totals = np.zeros(len(states)), np.empty(len(states))
+                _reweigh(address, states, self._moving, row, lags, totals, -np.inf)
+                self._drift -= min(lags.tolist())
         return effective >= half
 
     def temper(self, rows: Array) -> bool:

@@ -32,7 +32,8 @@ def test_links_lead_to_files(page):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
-def test_notebooks_run_without_warnings(path, tmp_path):
+def test_notebooks_run_without_warnings(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("CI", "true")  # The long notebooks then run their short form.
     notebook = nbformat.read(path, as_version=4)
     NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]

@@ -2,13 +2,14 @@
 
 import calendar
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from ppts.loop.headers import loose
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
@@ -33,11 +34,6 @@ class CellError(ValueError):
 
     def __str__(self) -> str:
         return f"Row {self.row}, column {self.column!r}: {self.problem}"
-
-
-def loose(cell: Any) -> str:
-    """The text of a cell without letter case, stray spaces or Unicode variants."""
-    return " ".join(unicodedata.normalize("NFKC", str(cell)).casefold().split())
 
 
 def blank(cells: pd.Series) -> np.ndarray:

@@ -24,8 +24,8 @@ from ppts.live.logs import (
     write_csv,
 )
 from ppts.live.report import report
-from ppts.live.sheets import parts
 from ppts.live.study import Study
+from ppts.loop.headers import parts
 
 
 @dataclass
@@ -57,9 +57,6 @@ class Trial:
         self.say(
             f"{path}: {len(log.finished):,} rows with an outcome, {len(log.pending):,} pending."
         )
-        for name in self._names("exposure"):
-            if name not in log.finished:
-                self.say(f"{path} has no column {name!r}, so every row takes the agent's default.")
 
     def read_study(self, path: Path) -> None:
         """Learn from a stored study."""

@@ -19,11 +19,11 @@ from ppts.live.cells import (
     blank,
     check_decimal,
     decimal_mark,
-    loose,
     read_labels,
     read_numbers,
 )
-from ppts.live.sheets import Sheet, parts, read_sheet, spread
+from ppts.live.sheets import Sheet, read_sheet, spread
+from ppts.loop.headers import loose, parts
 
 if TYPE_CHECKING:
     from ppts.agent import Agent

@@ -11,6 +11,7 @@ from ppts.actions import ActionSet
 from ppts.live import estimators
 from ppts.live.cells import CellError, read_numbers
 from ppts.live.limits import MAX_ARMS, MAX_POLICY_CELLS, check_limit
+from ppts.loop.headers import select, warn_of_absent
 
 ENOUGH_ROWS = 30
 ENOUGH_EVENTS = 5
@@ -132,7 +133,11 @@ def replay(
         One row, as in `evaluate`: the mean reward over the policy's first ``ess`` rounds.
     """
     choices, context = _setting(policy, actions, context, level)
+    log = log.assign(**select(log, _columns(policy, "action", "context", "outcome", "exposure")))
     outcome = outcome or [name for name in _columns(policy, "outcome", "exposure") if name in log]
+    for name in _columns(policy, "exposure"):
+        if name not in log:
+            warn_of_absent(policy.model.columns[name])
     outcome = outcome or reward
     told = [outcome] if isinstance(outcome, str) else list(outcome)
     needed = list(dict.fromkeys([*choices.columns, *context, *told]))

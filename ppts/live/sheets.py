@@ -12,8 +12,9 @@ import chardet
 import numpy as np
 import pandas as pd
 
-from ppts.live.cells import blank, loose
+from ppts.live.cells import blank
 from ppts.live.limits import MAX_FILE_BYTES, MAX_ROWS, MAX_WORKBOOK_BYTES, check_limit
+from ppts.loop.headers import key, loose, match, parts
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _PARQUET = {".parquet", ".pq"}
@@ -35,11 +36,7 @@ class Sheet:
 
     def position(self, name: str) -> int | None:
         """Where the column of this name is, if anywhere."""
-        found = _positions(self.header, name)
-        if len(found) > 1:
-            places = " and ".join(str(position + 1) for position in found)
-            raise ValueError(f"Columns {places} are each called {name!r}. Rename all but one.")
-        return found[0] if found else None
+        return match(self.header, [name]).get(name)
 
     def column(self, name: str) -> pd.Series | None:
         """The cells of the column of this name, if there is one."""
@@ -62,21 +59,12 @@ def read_sheet(path: Path, names: Sequence[str], encoding: str | None = None) ->
     return sheet
 
 
-def _positions(header: Sequence[Any], name: str) -> list[int]:
-    exact = [at for at, cell in enumerate(header) if str(cell).strip() == name]
-    return exact or [at for at, cell in enumerate(header) if _key(cell) == _key(name)]
-
-
-def _key(name: Any) -> str:
-    return loose(str(name).replace("_", " ")).removeprefix("'")
-
-
 def _find_header(rows: Sequence[Sequence[Any]], names: Sequence[str]) -> int:
     filled = [at for at, row in enumerate(rows) if any(loose(cell) for cell in row)]
     if not filled:
         raise ValueError(f"The file is empty. It needs a header with the columns {list(names)}.")
-    keys = {at: set(map(_key, rows[at])) for at in filled}
-    missing = {at: [name for name in names if _key(name) not in keys[at]] for at in filled}
+    keys = {at: set(map(key, rows[at])) for at in filled}
+    missing = {at: [name for name in names if key(name) not in keys[at]] for at in filled}
     best = min(filled, key=lambda at: len(missing[at]))
     if missing[best]:
         found = [str(cell)[:40] for cell in rows[best][:30]]
@@ -171,13 +159,6 @@ def _read_parquet(path: Path, names: Sequence[str]) -> Sheet:
     _find_header([list(columns)], names)
     cells = pd.DataFrame(dict(enumerate(columns.values())))
     return Sheet(list(columns), cells.set_axis(pd.RangeIndex(1, len(cells) + 1)))
-
-
-def parts(name: str, shape: Sequence[int]) -> list[str]:
-    """The headers of a column: its name, or ``x[0]``, ``x[1]``, ... where it holds vectors."""
-    if not shape:
-        return [name]
-    return [f"{name}[{','.join(map(str, at))}]" for at in np.ndindex(*shape)]
 
 
 def spread(cells: pd.Series) -> Iterator[tuple[str, pd.Series]]:

@@ -9,10 +9,11 @@ import pandas as pd
 
 from ppts.actions import records
 from ppts.kernels.machine import Array
+from ppts.loop.headers import lacking, parts, select, warn_of_absent
 from ppts.loop.history import check_size
 from ppts.loop.witness import check_each
 from ppts.model import CompiledModel, RowError
-from ppts.model.columns import Role
+from ppts.model.columns import Column, Role
 
 MAX_BATCH = 1_000_000
 
@@ -106,11 +107,12 @@ class Intake:
 
     def table_rows(self, data: Any) -> Array:
         """Return the flat rows of a DataFrame or a mapping of columns."""
-        outcomes = self._names["outcome"]
-        needed = [*self._names["action"], *self._names["context"]]
-        needed += [name for name in outcomes if name in _columns_of(data)] or outcomes
-        optional = [name for name in self._names["exposure"] if name in data]
-        return self.checked(self._encode(data, [*needed, *optional]))
+        given = _columns_of(data, self.model.columns)
+        rows = self.checked(self._encode(given))
+        for name, column in self.model.columns.items():
+            if name not in given and len(rows):
+                warn_of_absent(column)
+        return rows
 
     def situations(self, contexts: Any) -> Array:
         """Return flat rows for a number of decisions, or for a table or a list of contexts."""
@@ -125,15 +127,10 @@ class Intake:
             return np.array(rows).reshape(len(contexts), len(self.base))
         if isinstance(contexts, pd.DataFrame) and not self._names["context"]:
             return self.situations(len(contexts))
-        return self._encode(contexts, list(self._names["context"]), _check_batch)
+        return self._encode(_columns_of(contexts, self._names["context"]), _check_batch)
 
-    def _encode(
-        self, data: Any, names: list[str], check: Callable[[int], None] = check_size
-    ) -> Array:
-        for name in names:
-            if name not in _columns_of(data):
-                raise RowError(f"The rows lack the column {name!r}; they have {list(data)}.", name)
-        lengths = {name: len(data[name]) if _is_listed(data[name]) else None for name in names}
+    def _encode(self, data: dict[str, Any], check: Callable[[int], None] = check_size) -> Array:
+        lengths = {name: len(cells) if _is_listed(cells) else None for name, cells in data.items()}
         count, *others = set(lengths.values()) or [None]
         if others or count is None:
             raise ValueError(
@@ -142,7 +139,7 @@ class Intake:
         check(count)
         rows = self.base[None].repeat(count, axis=0)
         several = len(self._names["outcome"]) > 1
-        for column in map(self.model.columns.__getitem__, names):
+        for column in map(self.model.columns.__getitem__, data):
             blanks = several and column.role == "outcome"
             rows[:, column.cells] = column.encode(data[column.name], blanks)
         return rows
@@ -197,12 +194,22 @@ class Intake:
         layout.check_derived(rows)
 
 
-def _columns_of(data: Any) -> Any:
-    if not isinstance(data, Mapping | pd.DataFrame):
-        raise ValueError(
-            f"Give rows as a DataFrame or a mapping of columns, not {type(data).__name__}."
-        )
-    return data.keys()
+def _columns_of(data: Any, columns: Mapping[str, Column]) -> dict[str, Any]:
+    """The values of those of `columns` that a table has, with ``x[0]``, ``x[1]``, ... joined."""
+    given = select(data, columns)
+    if len(given) == len(columns):
+        return given
+    split = {name: parts(name, columns[name].shape) for name in columns if name not in given}
+    found = select(data, {*given, *(entry for entries in split.values() for entry in entries)})
+    for name in lacking(columns, found):
+        whole = next(whole for whole, entries in split.items() if name in entries)
+        name = name if any(entry in found for entry in split[whole]) else whole
+        raise RowError(f"The rows lack the column {name!r}; they have {list(data)}.", whole)
+    for name, entries in split.items():
+        if entries[0] in found:
+            values = pd.DataFrame({entry: np.asarray(found[entry], object) for entry in entries})
+            given[name] = values.infer_objects().to_numpy().reshape(-1, *columns[name].shape)
+    return given
 
 
 def _check_batch(count: int) -> None:

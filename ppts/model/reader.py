@@ -26,6 +26,7 @@ from ppts.model.indices import trust
 from ppts.model.native import Function, without_c
 from ppts.model.precision import widen
 from ppts.model.signs import may_be_undefined
+from ppts.model.tails import mend_tails
 from ppts.model.validity import allow_empty_sum
 
 
@@ -79,6 +80,8 @@ class ModelGraph:
         Whether the model was built in single precision.
     log_prior : Variable
         In terms of the raw values, with Jacobians and the factors that read no column.
+    prior_has_tails : bool
+        Whether it reads the mass of a tail, so that PyMC's own form of it may lose its digits.
     """
 
     def __init__(self, model: pm.Model, declared: Iterable[tuple[str, Role]]) -> None:
@@ -265,7 +268,9 @@ class ModelGraph:
             if rowwise.isdisjoint(ancestors([rv, model.rvs_to_values[rv]]))
         ]  # fmt: skip
         log_prior = model.logp([*model.free_RVs, *self.factors])
-        self.log_prior = self._plain(substitute([log_prior], self._constants | self._raw)[0], raws)
+        log_prior = self._plain(substitute([log_prior], self._constants | self._raw)[0], raws)
+        self.log_prior = mend_tails(log_prior)
+        self.prior_has_tails = self.log_prior is not log_prior
         fixed = substitute(rvs, self._constants)
         self.free = [
             Free(
@@ -296,6 +301,7 @@ class ModelGraph:
         self._stand_ins |= {stand_in: self._stand_ins[rv] for rv, stand_in in stand_ins.items()}
         logps = {rv: self._lift(logps[stand_ins[rv]]) for rv in model.observed_RVs}
         logps |= {potential: self._lift(potential) for potential in model.potentials}
+        logps = {variable: mend_tails(logp) for variable, logp in logps.items()}
         self.factors = [logps.pop(factor) for factor in self.factors]
         terms = []
         for variable, logp in logps.items():

@@ -1,6 +1,6 @@
 """A fresh `pm.Model` of the posterior, for PyMC's own samplers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pymc as pm
@@ -33,11 +33,12 @@ def rebuild(model: CompiledModel, rows: Array) -> pm.Model:
     # PyMC's steps can take neither the transforms of pymc.dims nor a mix of precisions.
     raw = graph.single or any(hasattr(free.rv.type, "dims") for free in graph.free)
     with pm.Model() as posterior:
-        values = (_register_raw if raw else _register)(model, start)
+        values = (_register_raw if raw or graph.prior_has_tails else _register)(model, start)
         if len(rows):
             # Shared rather than constant, so that machine code from earlier calls is reused.
             shared = [pytensor.shared(data, shape=v.type.shape) for v, data in cells.items()]
-            pm.Potential("the rows' likelihood", _likelihood(model, [*values, *shared]))
+            given = dict(zip([*graph.values, *cells], [*values, *shared], strict=True))
+            pm.Potential("the rows' likelihood", _apply(model, model.rows.log_likelihood, given))
     return posterior
 
 
@@ -78,10 +79,9 @@ def _register_raw(model: CompiledModel, start: Array) -> list[Variable]:
             initval=first.astype(rv.dtype),
         )
     own = sum(pm.logp(_stand_in(space, free), raws[free.raw]).sum() for free in space.free)
-    log_prior, *values = substitute(
-        [zero_outside(model.graph.log_prior, space.raws), *(f.constrained for f in space.free)],
-        {raw: rv.astype("float64") for raw, rv in raws.items()},
-    )
+    given = {raw: rv.astype("float64") for raw, rv in raws.items()}
+    log_prior = _apply(model, model.graph.log_prior, given)
+    values = substitute([free.constrained for free in space.free], given)
     pm.Potential("the prior's density", pt.switch(pt.isinf(own), 0, log_prior - own))
     return [
         pm.Deterministic(name_in_trace(f.name), value)
@@ -102,13 +102,15 @@ def _stand_in(space: Space, free: Free) -> Variable:
     return pm.DiscreteUniform.dist(-_WIDE, _WIDE, shape=shape)
 
 
-def _likelihood(model: CompiledModel, given: Sequence[Variable]) -> Variable:
-    """Apply the likelihood to free values and columns, with the gradient that stays finite."""
-    inputs = [*model.graph.values, *model.rows.inputs]
-    logp = zero_outside(model.rows.log_likelihood, model.graph.values)
-    moving = [free.value for free in model.graph.free if not free.discrete]
+def _apply(model: CompiledModel, logp: Variable, given: Mapping[Variable, Variable]) -> Variable:
+    """Apply a density to the free variables and then any columns, with a finite gradient."""
+    inputs, free = list(given), model.graph.free
+    logp = zero_outside(logp, inputs[: len(free)])
+    # A chain that reached an infinite density would never leave it.
+    logp = pt.switch(pt.isinf(logp), -np.inf, logp)
+    moving = inputs[: sum(not variable.discrete for variable in free)]
     if not (moving and model.differentiable):
-        return substitute([logp], dict(zip(inputs, given, strict=True)))[0]
+        return substitute([logp], given)[0]
     outputs = with_gradient(logp, moving)
 
     def pullback(own: Sequence[Variable], _: object, cotangents: Sequence[Variable]) -> list:
@@ -124,4 +126,4 @@ def _likelihood(model: CompiledModel, given: Sequence[Variable]) -> Variable:
         connection_pattern=connected,
         on_unused_input="ignore",
     )
-    return op(*given)
+    return op(*given.values())

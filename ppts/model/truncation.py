@@ -18,6 +18,7 @@ from pytensor.tensor.random.type import RandomType
 from ppts.kernels.machine import Array
 from ppts.model.graphs import generators, rewire
 from ppts.model.native import Function
+from ppts.model.tails import mend_tails
 
 _TRIES = 30
 _FAR = 2.0**52
@@ -50,7 +51,7 @@ class _Truncate(Op):
         self._base = Function(parameters, [base])
         self._tails = Function(
             [*parameters, value],
-            [tail(base, value, warn_rvs=False) for tail in (pm.logcdf, pm.logccdf)],
+            [mend_tails(tail(base, value, warn_rvs=False)) for tail in (pm.logcdf, pm.logccdf)],
         )
 
     def make_node(self, *inputs: Variable) -> Apply:

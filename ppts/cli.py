@@ -150,14 +150,30 @@ def suggest(
     ] = None,
     contexts: Contexts = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Replace the agent's seed.")] = None,
-    separator: Annotated[str, typer.Option(help="Between the cells that are printed.")] = ",",
+    append: Annotated[
+        bool, typer.Option("--append", help="Add the batch to the --history log: all or nothing.")
+    ] = False,
+    separator: Annotated[
+        str | None, typer.Option(help="Between the cells that are printed.", show_default=",")
+    ] = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
 ) -> None:
-    """Print the next batch of decisions as CSV, to fill in and append to the log."""
+    """Print the next batch of decisions as CSV to fill in, or add it to the log."""
+    from ppts.live.appending import appending, leads_to
+
+    options = count, contexts, seed, separator
     with plain_errors():
-        batch = _trial(file, history, decimal, encoding).suggest(count, contexts, seed, separator)
-    typer.echo(batch.encode(), nl=False)
+        if append and not history:
+            raise ValueError("--append needs --history LOG. Start a log with: > log.csv")
+        if not (history and (append or leads_to(sys.stdout, history))):
+            batch = _trial(file, history, decimal, encoding).suggest(*options)
+            typer.echo(batch.encode(), nl=False)
+            return
+        with appending(history) as log:
+            rows, added = _trial(file, history, decimal, encoding).continuation(log, *options)
+            (log.replace if append else log.extend)(rows)
+        typer.echo(f"Added {added:,} rows to {history}.", err=True)
 
 
 @app.command()

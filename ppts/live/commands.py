@@ -1,6 +1,5 @@
 """What ``ppts suggest`` and ``ppts status`` do."""
 
-import io
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ppts.agent import Agent
+from ppts.live.appending import Appender
 from ppts.live.cells import CellError, check_decimal
 from ppts.live.limits import MAX_ARMS, MAX_BATCH, check_limit
 from ppts.live.logs import (
@@ -21,11 +21,11 @@ from ppts.live.logs import (
     read_contexts,
     read_log,
     rows_named,
-    write_csv,
 )
 from ppts.live.report import report
 from ppts.live.study import Study
-from ppts.loop.headers import parts
+from ppts.live.writing import as_cells
+from ppts.loop.headers import match, parts
 
 
 @dataclass
@@ -67,41 +67,54 @@ class Trial:
             self.say(repr(study))
 
     def suggest(
-        self, count: int | None, contexts: Path | None, seed: int | None, separator: str
+        self, count: int | None, contexts: Path | None, seed: int | None, separator: str | None
     ) -> str:
-        """The next batch as CSV, in the columns of the log."""
-        if count is not None and contexts is not None:
-            raise ValueError("Give -n or --contexts, not both: each context gets one decision.")
+        """The next batch as CSV with a header, in the columns of the log."""
+        separator = "," if separator is None else separator
         if len(separator) != 1:
             raise ValueError(f"--separator is {separator!r}. Give one character, such as ';'.")
-        table = self._contexts(contexts)
-        count = len(table) if contexts else count or 1
-        check_limit(count, MAX_BATCH, "decisions in a batch", "Ask for several batches.")
-        table = table if contexts else pd.DataFrame(index=range(count))
-        size = self.agent.actions.size
-        check_limit(size or 0, MAX_ARMS, "arms", "Use fewer, or an Interval.")
+        table, copied = self._batch(count, contexts, seed)
+        decimal = self.decimal
+        if log := self.log:
+            if log.separator == separator:
+                decimal = log.decimal
+            elif log.separator:
+                self.say(f"For the log's form, add --append, or --separator {log.separator!r}.")
+            if added := [name for name in copied if name not in log.header]:
+                self.say(f"Before appending, add the columns {added} at the end of the log.")
+        cells = as_cells(table, copied, self._header(table, copied), separator, decimal or ".")
+        return cells.to_csv(index=False, sep=separator, lineterminator="\n")
 
-        logged = pd.concat([self.log.finished, self.log.pending]) if self.log else pd.DataFrame()
-        if seed is None:
-            seed = int(self.agent.clone().learner.rng.integers(2**63))
-        # The same log gives the same batch, and a longer one gives fresh random numbers.
-        agent = self.agent.clone(seed=[seed, len(logged)])
-        with naming(contexts or "The batch"), rows_named(table):
-            decisions = agent.ask_batch(table, propensity=size is not None)
-
-        columns = agent.model.columns
-        copied = [name for name in table if name not in columns]
-        for name in self._names("action"):
-            table[name] = pd.Series([made.action[name] for made in decisions], table.index)
-        if size is not None and PROPENSITY not in columns:
-            table[PROPENSITY] = [float(f"{made.propensity:.6g}") for made in decisions]
-        if ID in copied:  # The contexts bring their own ids, which the log must be able to take.
-            earlier = logged[ID].dropna().tolist() if ID in logged else []
-            with naming(contexts or ""):
-                _refuse_logged(distinct_ids(table[ID]), earlier)
-        elif ID not in columns:
-            table.insert(0, ID, _next_id(logged) + np.arange(count))
-        return self._as_csv(table, copied, separator)
+    def continuation(
+        self,
+        appender: Appender,
+        count: int | None,
+        contexts: Path | None,
+        seed: int | None,
+        separator: str | None,
+    ) -> tuple[bytes, int]:
+        """The next batch as the bytes that continue the log, and its number of rows."""
+        log, name = self.log, appender.path.name
+        if log is None or log.separator is None:
+            raise ValueError(
+                f"Rows can be added only to a text log, and {name} is none. Print the batch and "
+                "paste it in, or save the log as CSV."
+            )
+        if separator not in (None, log.separator):
+            raise ValueError(f"{name} is separated by {log.separator!r}. Leave out --separator.")
+        table, copied = self._batch(count, contexts, seed)
+        if added := [column for column in copied if column not in log.header]:
+            raise ValueError(
+                f"{name} lacks the columns {added} of {contexts}. Add them at the end of its "
+                "header, or take them out of the contexts."
+            )
+        # Spreadsheets save with semicolons where the decimal mark is a comma.
+        decimal = log.decimal or ("," if log.separator == ";" else ".")
+        if log.decimal is None and decimal == ",":
+            self.say(f"{name} shows no decimal mark, so ',' is used. --decimal . gives points.")
+        cells = as_cells(table, copied, log.header, log.separator, decimal)
+        with naming(contexts or "The batch"):
+            return appender.encode(cells, log), len(cells)
 
     def status(self, contexts: Path | None) -> str:
         """The agent's beliefs and diagnostics."""
@@ -113,6 +126,44 @@ class Trial:
             return report(self.agent, [])
         return report(self.agent, self._contexts(contexts)[names].to_dict("records"))
 
+    def _batch(
+        self, count: int | None, contexts: Path | None, seed: int | None
+    ) -> tuple[pd.DataFrame, list[str]]:
+        """One decision a row, and the names of the columns that were copied from the contexts."""
+        if count is not None and contexts is not None:
+            raise ValueError("Give -n or --contexts, not both: each context gets one decision.")
+        table = self._contexts(contexts)
+        count = len(table) if contexts else count or 1
+        check_limit(count, MAX_BATCH, "decisions in a batch", "Ask for several batches.")
+        table = table if contexts else pd.DataFrame(index=range(1, count + 1))
+        size = self.agent.actions.size
+        check_limit(size or 0, MAX_ARMS, "arms", "Use fewer, or an Interval.")
+
+        logged = pd.concat([self.log.finished, self.log.pending]) if self.log else pd.DataFrame()
+        if seed is None:
+            seed = int(self.agent.clone().learner.rng.integers(2**63))
+        # The same log gives the same batch, and a longer one gives fresh random numbers.
+        agent = self.agent.clone(seed=[seed, len(logged)])
+        with naming(contexts or "The batch"), rows_named(table):
+            decisions = agent.ask_batch(table[self._names("context")], propensity=size is not None)
+
+        columns = agent.model.columns
+        table = table.rename(columns=self._as_logged([n for n in table if n not in columns]))
+        copied = [name for name in table if name not in columns]
+        for name in self._names("context"):
+            table[name] = _whole(table[name])
+        for name in self._names("action"):
+            table[name] = pd.Series([made.action[name] for made in decisions], table.index)
+        if size is not None and PROPENSITY not in columns:
+            table[PROPENSITY] = [float(f"{made.propensity:.6g}") for made in decisions]
+        if ID in copied:  # The contexts bring their own ids, which the log must be able to take.
+            earlier = logged[ID].dropna().tolist() if ID in logged else []
+            with naming(contexts or ""):
+                _refuse_logged(distinct_ids(table[ID]), earlier)
+        elif ID not in columns:
+            table.insert(0, ID, _next_id(logged) + np.arange(count))
+        return table, copied
+
     def _names(self, role: str) -> list[str]:
         return list(self.agent.model.rows.names[role])  # type: ignore[index]
 
@@ -123,24 +174,11 @@ class Trial:
             raise ValueError(f"The agent decides from {names}. Give them with --contexts TABLE.")
         return pd.DataFrame()
 
-    def _as_csv(self, table: pd.DataFrame, copied: list[str], separator: str) -> str:
-        file, decimal = io.StringIO(), self.decimal
-        if self.log:
-            if self.log.separator == separator:
-                decimal = self.log.decimal
-            elif self.log.separator:
-                self.say(f"To append to this log as text, add --separator {self.log.separator!r}.")
-            if added := [name for name in copied if name not in self.log.header]:
-                self.say(f"Before appending, add the columns {added} at the end of the log.")
-        write_csv(
-            table,
-            file,
-            copied=copied,
-            header=self._header(table, copied),
-            separator=separator,
-            decimal=decimal or ".",
-        )
-        return file.getvalue()
+    def _as_logged(self, copied: list[str]) -> dict[str, str]:
+        """The log's spelling of each copied column that it has."""
+        own = {p for n, column in self.agent.model.columns.items() for p in parts(n, column.shape)}
+        header = [name for name in self.log.header if name not in own] if self.log else []
+        return {name: header[at] for name, at in match(header, copied).items()}
 
     def _header(self, table: pd.DataFrame, copied: list[str]) -> list[str]:
         """The log's own columns, so that the batch can go under it; else a new log's."""
@@ -155,6 +193,13 @@ class Trial:
         while not header[-1]:
             header.pop()
         return header + [name for name in copied if name not in header]
+
+
+def _whole(values: pd.Series) -> pd.Series:
+    """Whole numbers as integers, so that an age of 31 does not come back as 31.0."""
+    if values.dtype == float and ((values % 1 == 0) & (values.abs() < 1e15)).all():
+        return values.astype("int64")
+    return values
 
 
 def _refuse_logged(ids: pd.Series, earlier: list[str]) -> None:

@@ -1,35 +1,36 @@
-"""Read logs and tables of contexts for a model, and write batches to fill in."""
+"""Read logs and tables of contexts for a model."""
 
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from ppts.live import slips
 from ppts.live.cells import (
     CellError,
-    as_cell,
-    as_copied_cell,
-    blank,
     check_decimal,
-    decimal_mark,
+    marks_shown,
+    read_ids,
     read_labels,
     read_numbers,
+    texts,
 )
-from ppts.live.sheets import Sheet, read_sheet, spread
-from ppts.loop.headers import loose, parts
+from ppts.live.sheets import Sheet, read_sheet
+from ppts.loop.headers import lacking, match, parts
 
 if TYPE_CHECKING:
     from ppts.agent import Agent
 
 ID, PROPENSITY = "id", "propensity"
-_TOTALS = {"total", "totals", "grand total", "sum"}
+_PRESUMED = "Windows-1252"
 
 
 @dataclass
@@ -47,6 +48,8 @@ class Log:
         The file's columns in order, spelled as the model spells those that it knows.
     separator, decimal : str or None
         What separates the cells of a text file, and the decimal mark where the file shows it.
+    encoding : str or None
+        The encoding of a text file.
     """
 
     finished: pd.DataFrame
@@ -54,6 +57,7 @@ class Log:
     header: list[str]
     separator: str | None
     decimal: str | None
+    encoding: str | None
 
 
 def read_log(
@@ -85,19 +89,21 @@ def read_log(
         sheet = read_sheet(
             Path(path), _headers(columns, "action", "context", "outcome"), encoding=encoding
         )
-        _refuse_totals(sheet, columns)
-        table, decimal = _read_columns(sheet, columns, decimal, extra=PROPENSITY)
+        places = _places(sheet, columns)
+        table, decimal = _read_columns(sheet, columns, places, decimal)
         finished = np.zeros(len(table), dtype=bool)
         for name in _headers(columns, "outcome"):
             finished |= table[name].notna().to_numpy()
         _require(table, _headers(columns, "action", "context"))
         _require(table[finished], _headers(columns, "exposure"))
-        if ID not in columns and (ids := sheet.column(ID)) is not None:
-            table.insert(0, ID, distinct_ids(ids))
-        known = {sheet.position(name): name for name in table}
+        if PROPENSITY in places and PROPENSITY not in columns:
+            slips.refuse_impossible_chances(table[PROPENSITY], sheet.cells[places[PROPENSITY]])
+        if ID in places and ID not in columns:
+            table.insert(0, ID, distinct_ids(sheet.cells[places[ID]]))
+    known = {at: name for name, at in places.items()}
     header = [known.get(at, name.strip()) for at, name in enumerate(sheet.header)]
     table = _gather(table, columns)
-    return Log(table[finished], table[~finished], header, sheet.separator, decimal)
+    return Log(table[finished], table[~finished], header, sheet.separator, decimal, sheet.encoding)
 
 
 def read_contexts(
@@ -118,66 +124,26 @@ def read_contexts(
     columns = {name: column for name, column in every.items() if column.role == "context"}
     with naming(path):
         sheet = read_sheet(Path(path), _headers(columns), encoding=encoding)
-        _refuse_totals(sheet, columns)
-        table, _ = _read_columns(sheet, columns, decimal)
+        places = _places(sheet, every)
+        read = {name: places[name] for name in _headers(columns) if name in places}
+        table, _ = _read_columns(sheet, columns, read, decimal)
         _require(table, _headers(columns))
-        known = {sheet.position(name) for name in [*_headers(every), PROPENSITY]}
-    copied = {
-        name.strip(): sheet.cells[at]
-        for at, name in enumerate(sheet.header)
-        if at not in known and name.strip()
-    }
-    return pd.DataFrame(copied, table.index).join(_gather(table, columns))
-
-
-def write_csv(
-    table: pd.DataFrame,
-    file: TextIO,
-    *,
-    copied: Sequence[str] = (),
-    header: Sequence[str] | None = None,
-    separator: str = ",",
-    decimal: str = ".",
-) -> None:
-    """Write a table as CSV in which text stays text when a spreadsheet opens it.
-
-    Parameters
-    ----------
-    table : DataFrame
-        A column of vectors ``x`` is written as ``x[0]``, ``x[1]``, and so on.
-    file : text file
-        Where to write.
-    copied : sequence of str
-        Columns that came from another file, whose numbers and dates are left as they were typed.
-    header : sequence of str, optional
-        The columns to write, in order. Those that the table lacks are left empty.
-    separator, decimal : str
-        The separator of cells and the decimal mark.
-    """
-    columns = {}
-    for name, cells in table.items():
-        guard = as_copied_cell if name in copied else as_cell
-        for part, values in spread(cells):
-            columns[part] = values if pd.api.types.is_numeric_dtype(values) else values.map(guard)
-    names = list(columns if header is None else header)
-    pd.DataFrame(columns).reindex(columns=names).to_csv(
-        file,
-        header=[as_copied_cell(name) for name in names],
-        index=False,
-        sep=separator,
-        decimal=decimal,
-        lineterminator="\n",
-    )
+        own = {at for name, at in places.items() if name != ID or ID in every}
+        others = ["" if at in own else name.strip() for at, name in enumerate(sheet.header)]
+        kept = match(others, dict.fromkeys(filter(None, others)))
+    copied = pd.DataFrame({name: sheet.cells[at] for name, at in kept.items()}, table.index)
+    if encoding is None and sheet.encoding == _PRESUMED:
+        _warn_of_letters(path, copied)
+    return copied.join(_gather(table, columns))
 
 
 def distinct_ids(cells: pd.Series) -> pd.Series:
     """Ids as text, missing where blank. An id that appears twice is refused."""
-    ids = cells.astype(str).str.strip().str.replace(r"^(\d+)\.0$", r"\1", regex=True)
-    ids = ids.mask(blank(cells))
+    ids = read_ids(cells.rename(ID))
     again = (ids.duplicated() & ids.notna()).to_numpy()
     if again.any():
         repeat = ids.iloc[again.argmax()]
-        first = ids.index[ids.eq(repeat).to_numpy(bool).argmax()]
+        first = ids.index[ids.isin([repeat]).argmax()]
         raise CellError(
             ids.index[again.argmax()],
             ID,
@@ -218,52 +184,84 @@ def _headers(columns: Mapping[str, Any], *roles: str) -> list[str]:
     ]
 
 
+def _places(sheet: Sheet, columns: Mapping[str, Any]) -> dict[str, int]:
+    """The position of each of the model's headers, and then of the id and the propensity."""
+    places = match(sheet.header, dict.fromkeys(_headers(columns)))
+    taken = set(places.values())
+    others = ["" if at in taken else name for at, name in enumerate(sheet.header)]
+    return places | match(others, [name for name in (ID, PROPENSITY) if name not in columns])
+
+
 def _read_columns(
-    sheet: Sheet, columns: Mapping[str, Any], decimal: str | None, extra: str | None = None
+    sheet: Sheet, columns: Mapping[str, Any], places: Mapping[str, int], decimal: str | None
 ) -> tuple[pd.DataFrame, str | None]:
-    """The columns that the sheet has, and its decimal mark where that is known."""
+    """The columns at these places but the id, and the decimal mark where that is known."""
     check_decimal(decimal)
-    labels = {
-        part: column.labels and list(column.positions)
-        for name, column in columns.items()
-        for part in parts(name, column.shape)
-    }
-    if extra is not None:
-        labels.setdefault(extra, None)
-    found = {name: cells for name in labels if (cells := sheet.column(name)) is not None}
-    decimal = decimal or decimal_mark(
-        [cells for name, cells in found.items() if labels[name] is None],
-        presumed="." if sheet.separator == "," and not _has_commas(found, labels) else None,
-    )
+    if absent := lacking(columns, places):
+        raise ValueError(f"No column is called {absent[0]!r}. Add or rename the column.")
+    owner = {part: column for name, column in columns.items() for part in parts(name, column.shape)}
+    labels = {name: each.labels and list(each.positions) for name, each in owner.items()}
+    found = {n: sheet.cells[at].rename(n) for n, at in places.items() if n != ID or ID in owner}
+    by_place = {places[name]: labels[name] for name in owner if name in places}
+    given = _headers(columns, "action", "context")
+    slips.refuse_swallowed_rows(sheet, by_place, [places[name] for name in given])
+    slips.refuse_totals(sheet, by_place)
+
+    numbers = {name: cells for name, cells in found.items() if labels.get(name) is None}
+    marks = dict.fromkeys(numbers, decimal)
+    if decimal is None:
+        roles = {name: owner[name].role if name in owner else None for name in numbers}
+        marks, decimal = _decimal_marks(numbers, roles, sheet.separator)
     hint = ""
-    if sheet.encoding and "utf" not in sheet.encoding.lower():
+    if sheet.encoding and not sheet.encoding.lower().startswith(("utf", "ascii")):
         hint = f" The file was read as {sheet.encoding}; --encoding names another."
     values = {
-        name: read_numbers(cells, decimal)
-        if labels[name] is None
-        else read_labels(cells, list(labels[name]), hint)
+        name: read_numbers(cells, marks[name])
+        if name in numbers
+        else read_labels(cells, labels[name], hint)
         for name, cells in found.items()
     }
     return pd.DataFrame(values, sheet.cells.index).infer_objects(), decimal
 
 
-def _has_commas(found: Mapping[str, pd.Series], labels: Mapping[str, Any]) -> bool:
-    numbers = (cells for name, cells in found.items() if labels[name] is None)
-    return any(cells.str.contains(",", regex=False).any() for cells in numbers)
+def _decimal_marks(
+    numbers: Mapping[str, pd.Series], roles: Mapping[str, str | None], separator: str | None
+) -> tuple[dict[str, str | None], str | None]:
+    """The mark that settles ``1.250`` in each column, and the mark for rows that are added."""
+    if separator == "," and not any(
+        texts(cells).str.contains(",", regex=False).any() for cells in numbers.values()
+    ):
+        return dict.fromkeys(numbers, "."), "."
+    shown = {name: marks_shown(cells) for name, cells in numbers.items()}
+    every = set().union(*shown.values())
+    if len(every) != 1:  # Of two marks, the comma is the user's: see below.
+        return dict.fromkeys(numbers), "," if every else None
+    [mark] = every
+    if mark == "," or separator == ",":
+        return dict.fromkeys(numbers, mark), mark
+    # A batch is written with points unless ppts is told otherwise, so its points say nothing of
+    # the cells that people fill in. Semicolons suggest that those people write commas.
+    trust = {None: 0} | ({"action": 1, "context": 1} if separator == ";" else {})
+    rank = {name: trust.get(role, 2) for name, role in roles.items()}
+    proven = max(rank[name] for name in numbers if shown[name])
+    return {name: mark if rank[name] <= proven else None for name in numbers}, mark
+
+
+def _warn_of_letters(path: str | os.PathLike[str], copied: pd.DataFrame) -> None:
+    """Labels check the encoding that was presumed, but nothing checks copied text."""
+    cells = (cell for name, column in copied.items() for cell in (name, *column))
+    if odd := next((cell for cell in cells if not cell.isascii()), None):
+        warnings.warn(
+            f"{path} is not UTF-8, and was read as {_PRESUMED}, which gives {odd!r}. Name its "
+            "encoding with --encoding (encoding= in Python), or save it as CSV UTF-8.",
+            stacklevel=3,
+        )
 
 
 def _require(table: pd.DataFrame, names: Sequence[str]) -> None:
     for name in names:
         if name in table and (empty := table[name].isna()).any():
             raise CellError(empty.idxmax(), name, "no value. Fill it in, or delete the row.")
-
-
-def _refuse_totals(sheet: Sheet, columns: Mapping[str, Any]) -> None:
-    labelled = {sheet.position(name) for name in columns if columns[name].labels is not None}
-    for row, cells in sheet.cells.tail(1).iterrows():
-        for at, cell in enumerate(cells):
-            if at not in labelled and loose(cell).rstrip(":") in _TOTALS:
-                raise CellError(row, sheet.header[at], "this is a row of totals. Delete it.")
 
 
 def _gather(table: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:

@@ -2,11 +2,13 @@
 
 import csv
 import io
-import itertools
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import chardet
 import numpy as np
@@ -14,34 +16,29 @@ import pandas as pd
 
 from ppts.live.cells import blank
 from ppts.live.limits import MAX_FILE_BYTES, MAX_ROWS, MAX_WORKBOOK_BYTES, check_limit
-from ppts.loop.headers import key, loose, match, parts
+from ppts.loop.headers import key, parts
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _PARQUET = {".parquet", ".pq"}
-_SEPARATORS = "\t;,|"  # Rarest in a column's name first.
+_SEPARATORS = "\t;,|"  # A lone column takes the first, since its cells may hold decimal commas.
 # A short log has too few letters to tell one legacy code page from another.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252"]
 _HEADER_WITHIN = 50
 _SPLIT = "Split the file, or leave out the oldest rows."
 
 
 @dataclass
 class Sheet:
-    """A table's header, and its cells by column position and by row as a spreadsheet counts."""
+    """A table's header, and its cells by column position and by row as a spreadsheet counts.
+
+    `top` is the header's row. Only a text file has a `separator` and an `encoding`.
+    """
 
     header: list[str]
     cells: pd.DataFrame
+    top: int = 0
     separator: str | None = None
     encoding: str | None = None
-
-    def position(self, name: str) -> int | None:
-        """Where the column of this name is, if anywhere."""
-        return match(self.header, [name]).get(name)
-
-    def column(self, name: str) -> pd.Series | None:
-        """The cells of the column of this name, if there is one."""
-        position = self.position(name)
-        return None if position is None else self.cells[position].rename(name)
 
 
 def read_sheet(path: Path, names: Sequence[str], encoding: str | None = None) -> Sheet:
@@ -59,45 +56,48 @@ def read_sheet(path: Path, names: Sequence[str], encoding: str | None = None) ->
     return sheet
 
 
-def _find_header(rows: Sequence[Sequence[Any]], names: Sequence[str]) -> int:
-    filled = [at for at, row in enumerate(rows) if any(loose(cell) for cell in row)]
-    if not filled:
+def _find_headers(tables: Mapping[str, Sequence[Any]], names: Sequence[str]) -> dict[str, int]:
+    """The first row with all of `names`, in each of the tables that has one."""
+    wanted = {key(name): name for name in names}
+    missing = {
+        (title, at): [name for spelled, name in wanted.items() if spelled not in keys]
+        for title, rows in tables.items()
+        for at, row in enumerate(rows[:_HEADER_WITHIN])
+        if any(keys := set(map(key, row)))
+    }
+    if not missing:
         raise ValueError(f"The file is empty. It needs a header with the columns {list(names)}.")
-    keys = {at: set(map(key, rows[at])) for at in filled}
-    missing = {at: [name for name in names if key(name) not in keys[at]] for at in filled}
-    best = min(filled, key=lambda at: len(missing[at]))
-    if missing[best]:
-        found = [str(cell)[:40] for cell in rows[best][:30]]
+    ranked = sorted(missing, key=lambda at: (len(missing[at]), at[1], -len(tables[at[0]][at[1]])))
+    if absent := missing[ranked[0]]:
+        found = [str(cell)[:40] for cell in tables[ranked[0][0]][ranked[0][1]][:30]]
         raise ValueError(
-            f"No column is called {' or '.join(map(repr, missing[best]))}. The closest header has "
-            f"{found}. Add or rename the column, within the first {_HEADER_WITHIN} rows."
+            f"No column is called {' or '.join(map(repr, absent))}. The closest header has {found}."
+            f" Add or rename the column, within the first {_HEADER_WITHIN} rows"
+            + (", and close every quote." if "\n" in "".join(found) else ".")
         )
-    return best
+    headers: dict[str, int] = {}
+    for title, at in ranked:
+        if not missing[title, at]:
+            headers.setdefault(title, at)
+    return headers
 
 
 def _read_text(path: Path, names: Sequence[str], encoding: str | None) -> Sheet:
     data = path.read_bytes()
     check_limit(data.count(b"\n") - _HEADER_WITHIN, MAX_ROWS, "rows", _SPLIT)
-    if encoding is None:
-        found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
-        encoding = found["encoding"]
+    encoding = (
+        encoding
+        or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    )
     if encoding is None:
         raise ValueError("This is not a text file. Save it as CSV, or name it .xlsx or .parquet.")
     try:
-        text = io.TextIOWrapper(io.BytesIO(data), encoding=encoding)
-        lines = list(itertools.islice(text, _HEADER_WITHIN))
-        separators = [_separator(line) for line in lines]
-        rows = [
-            next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            for line, separator in zip(lines, separators, strict=True)
-        ]
-        top = _find_header(rows, names)
-        text.seek(0)
+        text = io.TextIOWrapper(io.BytesIO(data), encoding, newline="")
+        separator, top = _seek_header(text, names)
         cells = pd.read_csv(
             text,
-            sep=separators[top],
+            sep=separator,
             header=None,  # The header then sets the width, and a longer row is an error.
-            skiprows=top,
             dtype=str,
             na_filter=False,
             skip_blank_lines=False,
@@ -105,58 +105,76 @@ def _read_text(path: Path, names: Sequence[str], encoding: str | None) -> Sheet:
         )
     except (UnicodeError, LookupError) as error:
         raise ValueError(f"{error}. Name the file's encoding with --encoding.") from None
-    except (pd.errors.ParserError, csv.Error) as error:
-        raise ValueError(
-            f"The rows do not fit the header: {str(error).split('error: ')[-1].strip()}. "
-            "Put quotes around a cell that holds the separator, and close every quote."
-        ) from None
+    except pd.errors.ParserError as error:
+        raise ValueError(_misfit(str(error), top)) from None
     cells.index += top + 1
-    return Sheet(cells.iloc[0].tolist(), cells.iloc[1:], separators[top], encoding)
+    return Sheet(cells.iloc[0].tolist(), cells.iloc[1:], top + 1, separator, encoding)
 
 
-def _separator(line: str) -> str:
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(_SEPARATORS)
-    try:
-        return sniffer.sniff(line[:2000], _SEPARATORS).delimiter
-    except csv.Error:
-        return "\t"  # One column, whose cells may hold decimal commas.
+def _seek_header(text: TextIO, names: Sequence[str]) -> tuple[str, int]:
+    """Move to the row that holds `names`, and return what separates them and the rows above."""
+
+    def first_rows(separator: str, count: int) -> Iterator[list[str]]:
+        text.seek(0)
+        with suppress(csv.Error):  # Under another separator, a quote may never close.
+            yield from islice(csv.reader(text, delimiter=separator, skipinitialspace=True), count)
+
+    heads = {separator: list(first_rows(separator, _HEADER_WITHIN)) for separator in _SEPARATORS}
+    separator, top = next(iter(_find_headers(heads, names).items()))
+    list(first_rows(separator, top))  # Passes over the titles.
+    return separator, top
+
+
+def _misfit(error: str, top: int) -> str:
+    """The parser's complaint, with the row as a spreadsheet numbers it."""
+    if found := re.search(r"string starting at row (\d+)", error):
+        return f"Row {top + int(found[1]) + 1}: a quote opens and never closes. Delete it."
+    error = re.sub(r"(?<=line )\d+", lambda line: str(top + int(line[0])), error)
+    return (
+        f"The rows do not fit the header: {error.split('error: ')[-1].strip()}. "
+        "Put quotes around a cell that holds the separator, and close every quote."
+    )
 
 
 def _read_workbook(path: Path, names: Sequence[str]) -> Sheet:
-    from python_calamine import CalamineError
+    import python_calamine as calamine
 
     try:
-        pages = pd.read_excel(
-            path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine"
-        )
-    except CalamineError as error:
+        with calamine.load_workbook(path) as book:
+            pages = {
+                page.name: book.get_sheet_by_name(page.name, load_merged_cells=False).to_python(
+                    skip_empty_area=False, preserve_errors=True
+                )
+                for page in book.sheets_metadata
+                if page.typ == calamine.SheetTypeEnum.WorkSheet
+            }
+    except calamine.CalamineError as error:
         raise ValueError(f"This is not a readable workbook ({error}). Save it again.") from None
-    sheets, errors = {}, []
-    for title, cells in pages.items():
-        try:
-            top = _find_header(cells.head(_HEADER_WITHIN).to_numpy().tolist(), names)
-        except ValueError as error:
-            errors.append(error)
-            continue
-        cells.index += 1
-        sheets[title] = Sheet([str(cell) for cell in cells.iloc[top]], cells.iloc[top + 1 :])
-    if not sheets:
-        raise errors[0]
-    if len(sheets) > 1:
-        raise ValueError(f"The sheets {list(sheets)} each have these columns. Keep only one.")
-    return sheets.popitem()[1]
+
+    def shown(cell: Any) -> Any:
+        if isinstance(cell, float):  # A spreadsheet keeps 15 digits.
+            return int(cell) if cell.is_integer() and abs(cell) < 1e15 else cell
+        return cell.value if isinstance(cell, calamine.CellError) else cell
+
+    headers = _find_headers(pages, names)
+    if len(headers) > 1:
+        raise ValueError(f"The sheets {list(headers)} each have these columns. Keep only one.")
+    [(title, top)] = headers.items()
+    cells = pd.DataFrame([list(map(shown, row)) for row in pages[title]], dtype=object)
+    cells.index += 1
+    return Sheet([str(cell) for cell in cells.iloc[top]], cells.iloc[top + 1 :], top + 1)
 
 
 def _read_parquet(path: Path, names: Sequence[str]) -> Sheet:
     import pyarrow.parquet
 
     check_limit(pyarrow.parquet.read_metadata(path).num_rows, MAX_ROWS, "rows", _SPLIT)
-    table = pd.read_parquet(path)
+    # By default, one gap turns a column of integers to floats, which rounds large ids.
+    table = pd.read_parquet(path, dtype_backend="numpy_nullable")
     if any(table.index.names):
         table = table.reset_index()
     columns = dict(part for _, cells in table.items() for part in spread(cells))
-    _find_header([list(columns)], names)
+    _find_headers({"": [list(columns)]}, names)
     cells = pd.DataFrame(dict(enumerate(columns.values())))
     return Sheet(list(columns), cells.set_axis(pd.RangeIndex(1, len(cells) + 1)))
 
@@ -178,10 +196,12 @@ def _filler_rows(sheet: Sheet) -> pd.Index:
     """Empty rows, and copies of the header that came with an appended batch."""
     empty = repeated = sheet.cells.index
     for position, name in enumerate(sheet.header):
-        if empty.empty and repeated.empty:
-            break
         cells = sheet.cells[position]
         empty = empty[blank(cells.loc[empty])]
-        text = cells.loc[repeated].astype(str).str.strip(" \ufeff").str.lower()
-        repeated = repeated[text.eq(name.strip().lower()).to_numpy(bool)]
+        if pd.api.types.is_numeric_dtype(cells):
+            repeated = repeated[:0]
+        text = cells.loc[repeated].astype(str)
+        if key(name)[:1].isalpha():  # Numbers are passed over without a Python loop.
+            text = text[~text.str.match(r"-?\d")]
+        repeated = text.index[text.isin([cell for cell in text.unique() if key(cell) == key(name)])]
     return empty.union(repeated)

@@ -1,14 +1,25 @@
+import codecs
+import csv
 import io
+import os
 import sys
+import threading
 import types
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from ppts import Interval, Study
+from ppts import Agent, Interval, Study
 from ppts.cli import app
+from ppts.live import read_log
+from ppts.live.appending import appending
+from ppts.live.commands import Trial
 from tests.chance import ERRORS
 
 
@@ -100,6 +111,7 @@ def test_contexts_get_one_decision_each(command, shop):
         ("--history log.csv --contexts log.csv", "id,banner,clicked\n1,A,1\n", "already has this"),
         ("-n 1000000000000", "", "limit of 100,000"),
         ("-n 2 --contexts log.csv", "", "not both"),
+        ("--append", "", "needs --history"),
         ("--decimal x", "", "decimal mark"),
     ],
 )
@@ -130,3 +142,197 @@ def test_status_of_markov_chains_in_a_context(command, shop):
     assert "r_hat" in shown
     assert "Diagnostics: No problem found" in shown
     assert "In the context traits=[1. 2.]" in shown
+
+
+@pytest.fixture(scope="module")
+def drinks(make_banners):
+    """An agent that has one choice, so that its batches are known."""
+    return make_banners(["café"])
+
+
+@pytest.fixture(params=["--append", ">>"])
+def add(request, command, monkeypatch):
+    """Add a batch to a log in each of the two ways, and return the exit code and the messages."""
+
+    def add(agent, options="", log="log.csv", **files):
+        line = f"suggest --history {log} {options}"
+        if request.param == "--append":
+            result = command(agent, f"{line} --append", **files)
+            assert result.stdout == ""
+            return result.exit_code, result.stderr
+        command(agent, "status --help", **files)
+        with open(log, "a") as shell, monkeypatch.context() as patch:
+            patch.setattr(sys, "stdout", shell)
+            patch.setattr(sys, "stderr", said := io.StringIO())
+            code = app([*line.split(), "model.py"], standalone_mode=False)
+        return code or 0, said.getvalue()
+
+    return add
+
+
+LOG = "id,banner,clicked,propensity\n0,café,1,0.5\n"
+BATCH = "1,café,,1.0\n2,café,,1.0\n"
+FORMS = {
+    "plain": lambda text: text.encode(),
+    "windows": lambda text: text.replace("\n", "\r\n").encode("cp1252"),
+    "old mac": lambda text: text.replace("\n", "\r").encode(),
+    "byte-order mark": lambda text: text.replace(",", ";").encode("utf-8-sig"),
+    "decimal commas": lambda text: text.replace(",", ";").replace(".", ",").encode(),
+    "unicode text": lambda text: text.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "big-endian": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+    "title": lambda text: ('"Spring\r\ntrial"\n' + text).encode(),
+    "empty last column": lambda text: text.replace("\n", ",\n").encode(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_added_rows_follow_the_logs_own_form(add, drinks, form):
+    Path("log.csv").write_bytes(FORMS[form](LOG))
+    code, said = add(drinks, "-n 2")
+    assert (code, said.splitlines()[-1]) == (0, "Added 2 rows to log.csv.")
+    assert Path("log.csv").read_bytes() == FORMS[form](LOG + BATCH)
+    assert sorted(os.listdir()) == ["log.csv", "model.py"]
+
+
+@pytest.mark.parametrize("form", ["plain", "windows", "unicode text"])
+def test_an_unfinished_last_line_is_ended_first(add, drinks, form):
+    Path("log.csv").write_bytes(FORMS[form](LOG.rstrip()))
+    add(drinks, "-n 2")
+    assert Path("log.csv").read_bytes() == FORMS[form](LOG + BATCH)
+
+
+def test_a_log_that_shows_little_of_its_form(add, drinks):
+    header = "banner;clicked;propensity\n"
+    Path("log.csv").write_bytes(header.encode())
+    assert "no decimal mark" in add(drinks)[1]
+    assert Path("log.csv").read_bytes() == f"{header}café;;1,0\n".encode()
+    Path("log.csv").write_bytes(header.encode())
+    add(drinks, "--decimal . --encoding mac_roman")
+    assert Path("log.csv").read_bytes() == f"{header}café;;1.0\n".encode("mac_roman")
+
+
+def test_contexts_go_under_the_logs_own_names(add, shop):
+    header = "ID;Full Name;traits[0];traits[1];price;sold;returned\n"
+    Path("log.csv").write_text(header)
+    people = 'full_name,Id,traits[1],traits[0]\n"Ann; ""A""",007,1.125,31\n=A1,-x,2,40\n'
+    one = shop.clone(actions={"price": [2.5]})
+    assert add(one, "--contexts people.csv", people=people)[0] == 0
+    added = '''007;"Ann; ""A""";31,0;1,1250;2,5;;\n'-x;'=A1;40,0;2,0;2,5;;\n'''
+    assert Path("log.csv").read_text() == header + added
+    people = "id,traits[0],traits[1]\n-x,1,2\n"
+    assert "already has this id" in add(one, "--contexts people.csv", people=people)[1]
+
+
+@pytest.mark.parametrize(
+    ("options", "people", "message"),
+    [
+        ("--contexts people.csv", "name\nAnn\nŁucja\n", "Row 3, column 'name': 'Łucja' cannot be"),
+        ("--contexts people.csv", "town\nAyr\n", "lacks the columns ['town']"),
+        ("--separator ;", "", "Leave out --separator"),
+    ],
+)
+def test_rows_that_do_not_fit_leave_the_log_alone(add, drinks, options, people, message):
+    Path("log.csv").write_bytes(before := "name,banner,clicked\nBo,café,1\n".encode("cp1252"))
+    code, said = add(drinks, options, people=people)
+    assert (code, Path("log.csv").read_bytes()) == (1, before)
+    assert message in said
+
+
+@pytest.mark.parametrize("name", ["log.xlsx", "log.parquet"])
+def test_only_text_is_appended_to(add, drinks, name):
+    rows = pd.read_csv(io.StringIO(LOG))
+    rows.to_excel(name) if name.endswith("xlsx") else rows.to_parquet(name)
+    before = Path(name).read_bytes()
+    code, said = add(drinks, log=name)
+    assert (code, Path(name).read_bytes()) == (1, before)
+    assert "only to a text log" in said
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+def test_a_full_disk_adds_nothing(add, drinks):
+    import resource
+
+    Path("log.csv").write_bytes(LOG.encode())
+    add(drinks, "-n 2")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
+    try:
+        code, said = add(drinks, "-n 100")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (code, Path("log.csv").read_bytes()) == (1, (LOG + BATCH).encode())
+    assert "File too large" in said
+    assert sorted(os.listdir()) == ["log.csv", "model.py"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs links and modes")
+def test_append_keeps_a_link_and_the_mode_and_clears_up_after_a_kill(command, drinks):
+    (real := Path("real.csv")).write_bytes(LOG.encode())
+    real.chmod(0o640)
+    Path("log.csv").symlink_to(real)
+    Path(".real.csv.part").write_text("half of a copy")
+    with real.open("rb") as reader:
+        command(drinks, "suggest --history log.csv --append -n 2")
+        assert reader.read() == LOG.encode()  # The file itself was never half written.
+    assert (real.read_bytes(), real.stat().st_mode & 0o777) == ((LOG + BATCH).encode(), 0o640)
+    assert sorted(os.listdir()) == ["log.csv", "model.py", "real.csv"]
+
+
+def test_an_edit_made_meanwhile_is_kept(tmp_path):
+    (path := tmp_path / "log.csv").write_text("before\n")
+    with appending(path) as log:
+        path.write_text("edited since\n")
+        for write in log.replace, log.extend:
+            with pytest.raises(ValueError, match="changed after it was read"):
+                write(b"rows\n")
+    assert path.read_text() == "edited since\n"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there is no lock")
+def test_appenders_take_turns(tmp_path):
+    (path := tmp_path / "log.csv").write_text("")
+
+    def count():
+        for _ in range(10):
+            with appending(path) as log:
+                log.replace(f"{len(path.read_text().split())}\n".encode())
+
+    threads = [threading.Thread(target=count) for _ in range(4)]
+    for step in threading.Thread.start, threading.Thread.join:
+        for thread in threads:
+            step(thread)
+    assert path.read_text().split() == [str(turn) for turn in range(40)]
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(
+    notes=st.lists(
+        st.text("aé0,;|\"' \t\n\r.", max_size=5).map("x{}".format), min_size=1, max_size=3
+    ),
+    separator=st.sampled_from(",;\t|"),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    newline=st.sampled_from(["\n", "\r\n"]),
+)
+def test_copied_text_comes_back_as_it_was(
+    tmp_path_factory, drinks, notes, separator, encoding, newline
+):
+    log, people = (tmp_path_factory.getbasetemp() / name for name in ("log.csv", "people.csv"))
+    lines = f"banner,note,clicked{newline}café,first,1{newline}".replace(",", separator)
+    log.write_bytes(lines.encode(encoding))
+    pd.DataFrame({"n": notes}).to_csv(people, header=["note"], index=False, quoting=csv.QUOTE_ALL)
+    trial = Trial(drinks.clone(), say=lambda _: None)
+    with appending(log) as appender:
+        trial.read_history(log)
+        appender.replace(trial.continuation(appender, None, people, 0, None)[0])
+    assert len(read_log(log, drinks).pending) == len(notes)
+    with log.open(encoding=encoding, newline="") as file:
+        assert [row[1] for row in csv.reader(file, delimiter=separator)][2:] == notes
+
+
+def test_whole_contexts_stay_whole(command):
+    with pm.Model() as model:
+        x, age, y = (pm.Data(name, np.empty(0)) for name in ("x", "age", "y"))
+        pm.Normal("response", pm.Normal("slope") * x * age, 1, observed=y)
+    agent = Agent(model, {"x": [0.5]}, context=["age"])
+    batch = command(agent, "suggest --contexts people.csv", people="Code,Age\n007,31\n").stdout
+    assert batch == "id,Code,age,x,y,propensity\n0,007,31,0.5,,1.0\n"

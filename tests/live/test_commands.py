@@ -278,6 +278,18 @@ def test_append_keeps_a_link_and_the_mode_and_clears_up_after_a_kill(command, dr
     assert sorted(os.listdir()) == ["log.csv", "model.py", "real.csv"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs groups")
+def test_append_keeps_the_group(tmp_path):
+    (path := tmp_path / "log.csv").write_text("")
+    groups = set(os.getgroups() if os.geteuid() else (1, 2)) - {path.stat().st_gid}
+    if not groups:
+        pytest.skip("needs a second group")
+    os.chown(path, -1, group := min(groups))
+    with appending(path) as log:
+        log.replace(b"rows\n")
+    assert path.stat().st_gid == group
+
+
 def test_an_edit_made_meanwhile_is_kept(tmp_path):
     (path := tmp_path / "log.csv").write_text("before\n")
     with appending(path) as log:

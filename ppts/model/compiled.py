@@ -1,10 +1,9 @@
 """Everything that agents and samplers need of a model, each piece compiled on first use."""
 
-import uuid
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from itertools import chain
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -18,6 +17,7 @@ from ppts.model.contract import check_not_random, check_rows_independent, comput
 from ppts.model.fingerprint import digest
 from ppts.model.gradient import with_gradient
 from ppts.model.graphs import holds_nan, substitute
+from ppts.model.immutable import Immutable
 from ppts.model.layout import lay_out
 from ppts.model.limits import find_limits
 from ppts.model.native import Function, Native, cause
@@ -28,10 +28,9 @@ from ppts.model.space import Draw, Space
 from ppts.model.violation import Violation
 
 MAX_PARAMETERS = 20_000
-_RECEIVED: dict[str, dict[str, Any]] = {}
 
 
-class CompiledModel:
+class CompiledModel(Immutable):
     """A model as functions of flat points and tables of rows. It never changes.
 
     Parameters
@@ -57,6 +56,8 @@ class CompiledModel:
         Lets a point be read by variable name.
     """
 
+    _outlives_a_task = True
+
     def __init__(
         self,
         model: pm.Model,
@@ -65,7 +66,7 @@ class CompiledModel:
         examples: Mapping[str, Any],
         reward: str | None,
     ) -> None:
-        self._token = uuid.uuid4().hex
+        super().__init__()
         self.graph = graph = ModelGraph(model, declared)
         self.space = Space(graph)
         if self.space.raw_size > MAX_PARAMETERS:
@@ -98,13 +99,6 @@ class CompiledModel:
         self._playable: dict[frozenset[str], Function] = {}
         self._variables: dict[str, tuple[Native, tuple[int, ...]]] = {}
 
-    def __deepcopy__(self, memo: dict) -> Self:
-        return self
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A worker receives the model with every task; its copies share what any one compiles.
-        self.__dict__ = _RECEIVED.setdefault(state["_token"], state)
-
     def native(self, outputs: Sequence[Variable]) -> Native:
         """Compile outputs of the free values and the columns."""
         return Native(self.graph.values, self.rows.inputs, outputs)
@@ -117,7 +111,7 @@ class CompiledModel:
     @cached_property
     def closed_form(self) -> Arms | Regression | States | None:
         """The closed form of the posterior, where the graph proves one."""
-        return closed_form(self)
+        return closed_form(self.graph, self.space, self.rows.inputs)
 
     @cached_property
     def differentiable(self) -> bool:

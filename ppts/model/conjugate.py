@@ -1,11 +1,10 @@
 """Recognises the models whose posterior has a closed form, and reads off their numbers."""
 
-from __future__ import annotations
-
 import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 import pytensor
@@ -16,11 +15,9 @@ from scipy.linalg import block_diag, solve_triangular
 from ppts.kernels.machine import Array
 from ppts.model.graphs import law, substitute
 from ppts.model.native import Function, Native
-from ppts.model.reader import Free
+from ppts.model.reader import Free, ModelGraph
+from ppts.model.space import Space
 from ppts.model.structure import Dependence
-
-if TYPE_CHECKING:
-    from ppts.model.compiled import CompiledModel
 
 _MAX_COEFFICIENTS = 4096
 _MAX_STATES = 20_000
@@ -84,31 +81,41 @@ class States:
         return f"{len(self.points):,} possible states, all weighed"
 
 
-def closed_form(model: CompiledModel) -> Arms | Regression | States | None:
+def closed_form(
+    graph: ModelGraph, space: Space, columns: Mapping[Variable, int]
+) -> Arms | Regression | States | None:
     """Return the closed form that the graph proves, if any."""
-    if model.space.continuous == 0:
-        return _states(model)
-    [term, *others] = model.graph.terms
-    if others or term.rv is None or term.rv.ndim != 1 or not model.space.forward_is_exact:
+    if space.continuous == 0:
+        return _states(space)
+    [term, *others] = graph.terms
+    if others or term.rv is None or term.rv.ndim != 1 or not space.forward_is_exact:
         return None
     name, parameters = law(term.rv)
-    if name not in _FAMILIES or term.outcome in model.graph.columns_read(term.rv):
+    if name not in _FAMILIES or term.outcome in graph.columns_read(term.rv):
         return None
-    outcome = model.graph.inputs[str(term.outcome)]
-    arms = _arms(model, name, parameters, outcome)
-    return _regression(model, parameters, outcome) if not arms and name == "normal" else arms
+    outcome = graph.inputs[str(term.outcome)]
+    arms = _arms(space, columns, name, parameters, outcome)
+    return (
+        _regression(space, columns, parameters, outcome) if not arms and name == "normal" else arms
+    )
 
 
-def _states(model: CompiledModel) -> States | None:
-    supports = model.space.supports
+def _states(space: Space) -> States | None:
+    supports = space.supports
     if math.prod((supports[:, 1] - supports[:, 0] + 1).tolist()) > _MAX_STATES:
         return None
     ranges = [np.arange(low, high + 1.0) for low, high in supports]
     return States(np.array(list(itertools.product(*ranges))))
 
 
-def _arms(model: CompiledModel, name: str, parameters: list[Variable], y: Variable) -> Arms | None:
-    family, space, on = _FAMILIES[name], model.space, Dependence(model.graph.values)
+def _arms(
+    space: Space,
+    columns: Mapping[Variable, int],
+    name: str,
+    parameters: list[Variable],
+    y: Variable,
+) -> Arms | None:
+    family, on = _FAMILIES[name], Dependence(space.values)
     [mean, *known] = parameters[::-1] if name == "binomial" else parameters
     priors = [law(free.prior) for free in space.free]
     if not (
@@ -117,9 +124,9 @@ def _arms(model: CompiledModel, name: str, parameters: list[Variable], y: Variab
         and on.constant(*known)
     ):
         return None
-    first, second = np.hstack([_parameters(model, free).reshape(2, -1) for free in space.free])
-    scale = _at(model, mean, np.ones(space.size))
-    place = pt.round(_at(model, mean, np.arange(space.size, dtype=float)) / scale)
+    first, second = np.hstack([_parameters(space, free).reshape(2, -1) for free in space.free])
+    scale = _at(space, mean, np.ones(space.size))
+    place = pt.round(_at(space, mean, np.arange(space.size, dtype=float)) / scale)
     if family == "beta":
         prior, adds = [first, second], [y, (known[0] if known else 1) - y]
     elif family == "gamma":
@@ -128,15 +135,17 @@ def _arms(model: CompiledModel, name: str, parameters: list[Variable], y: Variab
         prior = [first / second**2, 1 / second**2]
         adds = [y * scale / known[0] ** 2, (scale / known[0]) ** 2]
     outputs = [pt.switch(pt.eq(scale, 0), 0, part) for part in (place, *adds)]
-    design = Native([], model.rows.inputs, [pt.second(y, part) for part in outputs])
+    design = Native([], columns, [pt.second(y, part) for part in outputs])
     return Arms(family, np.array(prior), design)  # type: ignore[arg-type]
 
 
-def _regression(model: CompiledModel, parameters: list[Variable], y: Variable) -> Regression | None:
-    space, (mean, sigma) = model.space, parameters
+def _regression(
+    space: Space, columns: Mapping[Variable, int], parameters: list[Variable], y: Variable
+) -> Regression | None:
+    mean, sigma = parameters
     normal = [f for f in space.free if law(f.prior)[0] in ("normal", "multivariate_normal")]
     others = [free for free in space.free if all(free is not other for other in normal)]
-    variance = _variance(model, others[0]) if len(others) == 1 else None
+    variance = _variance(space, others[0]) if len(others) == 1 else None
     if not normal or (others and not variance) or space.size > _MAX_COEFFICIENTS:
         return None
     coefficients = [free.value for free in normal]
@@ -156,18 +165,18 @@ def _regression(model: CompiledModel, parameters: list[Variable], y: Variable) -
         origin[variance.position] = 1
     residual = ((y - mean) / sigma).sum()
     outputs = [*pytensor.grad(-residual, coefficients, disconnected_inputs="ignore"), residual]
-    design = Native([], model.rows.inputs, [_at(model, output, origin) for output in outputs])
-    scaled = model.native([pt.second(y, mean / sigma)])
-    return Regression(_prior_equations(model, normal, origin), design, scaled, origin, variance)
+    design = Native([], columns, [_at(space, output, origin) for output in outputs])
+    scaled = Native(space.values, columns, [pt.second(y, mean / sigma)])
+    return Regression(_prior_equations(space, normal, origin), design, scaled, origin, variance)
 
 
-def _variance(model: CompiledModel, free: Free) -> Variance | None:
+def _variance(space: Space, free: Free) -> Variance | None:
     kind, parameters = law(free.prior)
-    fixed = Dependence(model.graph.values).constant(*parameters)
+    fixed = Dependence(space.values).constant(*parameters)
     if kind not in ("invgamma", "gamma") or free.value.ndim or not fixed:
         return None
-    shape, scale = _parameters(model, free)
-    position = model.space.slices[free.name].start
+    shape, scale = _parameters(space, free)
+    position = space.slices[free.name].start
     # A Gamma precision is an inverse-gamma variance.
     return (
         Variance(position, 1, shape, scale)
@@ -176,14 +185,13 @@ def _variance(model: CompiledModel, free: Free) -> Variance | None:
     )
 
 
-def _prior_equations(model: CompiledModel, normal: list[Free], origin: Array) -> Array:
-    space = model.space
+def _prior_equations(space: Space, normal: list[Free], origin: Array) -> Array:
     positions = np.concatenate([np.arange(space.size)[space.slices[f.name]] for f in normal])
     centres = [pt.second(free.value, law(free.prior)[1][0]).ravel() for free in normal]
-    centre = Function(model.graph.values, [pt.concatenate(centres)])
+    centre = Function(space.values, [pt.concatenate(centres)])
     [offset] = centre(*space.split(origin))
     equations = np.column_stack([np.eye(len(offset)), offset])
-    if not Dependence(model.graph.values).constant(*centres):
+    if not Dependence(space.values).constant(*centres):
         for column, position in enumerate(positions):
             moved = origin + (np.arange(space.size) == position)
             equations[:, column] -= centre(*space.split(moved))[0] - offset
@@ -200,13 +208,13 @@ def _prior_equations(model: CompiledModel, normal: list[Free], origin: Array) ->
     return equations
 
 
-def _parameters(model: CompiledModel, free: Free) -> Array:
+def _parameters(space: Space, free: Free) -> Array:
     """Evaluate a free variable's constant parameters, each in the variable's shape."""
-    numbers = [model.space.constant(parameter) for parameter in law(free.prior)[1]]
+    numbers = [space.constant(parameter) for parameter in law(free.prior)[1]]
     return np.array([np.broadcast_to(number, free.value.type.shape) for number in numbers], float)
 
 
-def _at(model: CompiledModel, expression: Variable, point: Array) -> Variable:
+def _at(space: Space, expression: Variable, point: Array) -> Variable:
     """Fix the free values of an expression."""
-    constants = map(pt.constant, model.space.split(point))
-    return substitute([expression], dict(zip(model.graph.values, constants, strict=True)))[0]
+    constants = map(pt.constant, space.split(point))
+    return substitute([expression], dict(zip(space.values, constants, strict=True)))[0]

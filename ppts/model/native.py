@@ -1,11 +1,12 @@
 """Graphs as callable functions: machine code for hot paths, interpreted for the rest."""
 
 import math
-import uuid
+import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numba
 import numpy as np
@@ -26,6 +27,7 @@ from ppts.kernels import machine
 from ppts.kernels.machine import Array
 from ppts.kernels.table import Table
 from ppts.model.graphs import generators, substitute
+from ppts.model.immutable import Immutable
 from ppts.model.indices import check_indices
 from ppts.model.linker import Linker, link
 from ppts.model.rewrites import SPEED
@@ -47,14 +49,16 @@ INTERPRETED = Mode(
     "py", RewriteDatabaseQuery(["minimum_compile", "merge", "random_make_inplace"])
 ).register((in2out(local_check_parameter_to_ninf_switch, _reduce_nothing, name="ppts_plain"), 1))
 
-# Kept by process, so that a worker sent the same agent again compiles nothing twice.
-_BUILT: dict[str, Any] = {}
+# A PyTensor function keeps its inputs in itself as it runs, and PyTensor's flags are process-wide.
+_ONE_THREAD = threading.RLock()
 _NO_DATA = np.empty(0)
 
 
-def without_c() -> Any:
+@contextmanager
+def without_c() -> Iterator[None]:
     """Keep PyTensor from calling a C compiler, which takes seconds, for what runs a few times."""
-    return pytensor.config.change_flags(cxx="")
+    with _ONE_THREAD, pytensor.config.change_flags(cxx=""):
+        yield
 
 
 def cause(error: BaseException) -> str:
@@ -81,29 +85,23 @@ def clear_error(context):  # type: ignore[no-untyped-def]
     return numba.types.void(), generate
 
 
-class _Lazy:
-    """A function that is built on first use, once in each process."""
+class _Lazy(Immutable):
+    """A function that is built on first use."""
 
-    def __init__(self) -> None:
-        self._token = uuid.uuid4().hex
+    _local = ("_built", "address")
 
     def _build(self) -> Any:
         raise NotImplementedError
 
-    @property
+    @cached_property
     def _built(self) -> Any:
-        if self._token not in _BUILT:
-            with without_c(), warnings.catch_warnings():
-                warnings.simplefilter("ignore", numba.NumbaWarning)
-                warnings.filterwarnings("ignore", "Loop fusion failed")  # harmless, in big models
-                _BUILT[self._token] = self._build()
-        return _BUILT[self._token]
-
-    def __deepcopy__(self, memo: dict) -> Self:
-        return self
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "address"}
+        with without_c(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", numba.NumbaWarning)
+            warnings.filterwarnings("ignore", "Loop fusion failed")  # harmless, in big models
+            # Another thread may have built it meanwhile, and handed out its address.
+            if "_built" not in vars(self):
+                vars(self)["_built"] = self._build()
+            return vars(self)["_built"]
 
 
 class Native(_Lazy):
@@ -205,7 +203,8 @@ class Function(_Lazy):
         rng = rng or np.random.default_rng(0)
         sources = [rng] * count if advances else rng.spawn(count)
         if self._compiled:
-            return function(*inputs, *sources)
+            with _ONE_THREAD:
+                return function(*inputs, *sources)
         with without_c(), np.errstate(all="ignore"):
             return function(*inputs, *sources)
 

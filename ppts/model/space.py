@@ -36,7 +36,7 @@ class Space:
         for free in self.free:
             if not free.discrete:
                 check_no_atoms(free.name, free.prior)
-        self.raws = [free.raw for free in self.free]
+        self.values, self.raws = graph.values, [free.raw for free in self.free]
         self.size, self.raw_size = sum(sizes(graph.values)), sum(sizes(self.raws))
         self.continuous = sum(sizes(free.raw for free in self.free if not free.discrete))
         self.slices = _slices(self.free, graph.values)

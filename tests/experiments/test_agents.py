@@ -1,4 +1,3 @@
-import cloudpickle
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -8,7 +7,6 @@ from scipy import integrate, stats
 
 import ppts
 from ppts import experiments as ex
-from ppts.model import native
 from ppts.samplers import Exact, SamplerWarning
 from tests.chance import EACH_COMPARISON, ERRORS, suite_level
 from tests.experiments.toys import (
@@ -101,14 +99,6 @@ def test_workers_give_the_same_result_for_a_model_that_no_module_holds(arms):
     assert (here["stats"]["gradients"].sel(policy="mcmc").sum("round") > 0).all()
     with suite_level():
         assert ppts.diagnose(here).ok
-
-
-def test_a_process_compiles_a_model_once_however_often_it_is_sent():
-    sent, compiled = cloudpickle.dumps(beta_arms().clone(sampler="mcmc")), []
-    for _ in range(3):
-        ppts.simulate(cloudpickle.loads(sent), rounds=3, runs=1)
-        compiled.append(len(native._BUILT))
-    assert compiled[0] == compiled[2]
 
 
 def test_a_folder_takes_the_same_model_again_and_refuses_another(arms, tmp_path):

@@ -113,7 +113,7 @@ def _draw_points(agent: Agent, count: int, rng: np.random.Generator) -> Array:
     model, rows = agent.model, agent.learner.rows
     if not len(rows) and model.space.forward_is_exact and model.space.can_draw_forward:
         return np.array([model.space.forward(rng)[0] for _ in range(count)])
-    if model.closed_form and not isinstance(agent.sampler, Exact):
+    if model.closed_form and not agent.sampler.closed_form:
         belief = Exact().start(model, rng)
         belief.update(rows)
         return belief.draws(count)

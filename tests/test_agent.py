@@ -236,7 +236,7 @@ def test_an_interrupted_draw_loses_nothing(monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("ppts.samplers.mover.Mover.renew", interrupt)
+        patch.setattr("ppts.samplers.smc.markov.MarkovKernel.rejuvenate", interrupt)
         agent.ask()
     draws = np.array([decision.draw["theta"][0] for decision in agent.ask_batch(2000)])
     assert follows(draws, stats.beta(101, 201).cdf)

@@ -38,9 +38,8 @@ def measure(
     With ``compare``, also set the rehearsals against a reference that starts from the prior.
     """
     belief, approximate = learner.fork(rng), learner.sampler.approximate
-    # The reference sampler starts afresh for every decision: there is nothing to rehearse.
-    warm = not isinstance(learner.sampler, samplers.PyMC)
-    decisions = _rehearse(belief, learner.history.rows) if warm else None
+    # A sampler that starts afresh for every decision has nothing to rehearse.
+    decisions = _rehearse(belief, learner.history.rows) if learner.sampler.incremental else None
     points, statistics = belief.chains(draws, chains)
     figures = _of_weights(statistics) if approximate else _of_chains(learner, points, statistics)
     if draws < _LONG_RUN and _is_doubtful(figures, draws, chains):

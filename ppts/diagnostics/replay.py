@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ppts import samplers
 from ppts.diagnostics.ranks import rank
 from ppts.kernels.machine import Array
 from ppts.loop.history import History
@@ -51,7 +50,9 @@ class Replay:
         self.skipped = _obstacle(learner, len(rows))
         most, count = _GENERAL if self.skipped or not model.plain_outcome else _PLAIN
         self.told = _evenly(len(rows), 0 if self.skipped else most)
-        followed = offer and (offer.actions.size or np.inf) <= _MAX_ACTIONS and _is_quick(learner)
+        followed = (
+            offer and (offer.actions.size or np.inf) <= _MAX_ACTIONS and learner.sampler.incremental
+        )
         self.stages = _evenly(len(rows), _STAGES if followed else 0)
         predictions, chances = [], []
         placed, staged = set(self.told.tolist()), set(self.stages.tolist())
@@ -65,14 +66,10 @@ class Replay:
         self.pit = _place(model, rows[self.told - 1], np.array(predictions), rng) if placed else {}
 
 
-def _is_quick(learner: Learner) -> bool:
-    return not isinstance(learner.sampler, samplers.PyMC)
-
-
 def _obstacle(learner: Learner, rows: int) -> str:
     if not rows:
         return "there is no outcome yet"
-    if not _is_quick(learner):
+    if not learner.sampler.incremental:
         return "it would take a pm.sample run for each outcome"
     try:
         learner.model.check_can_simulate()

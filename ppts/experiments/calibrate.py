@@ -153,7 +153,7 @@ class _Probe:
         self.leaning = 0.0
         # The truth is one exact posterior draw; a closed form gives a fresh one in every round.
         self.exact = None
-        if agent.model.closed_form and not isinstance(agent.sampler, Exact):
+        if agent.model.closed_form and not agent.sampler.closed_form:
             self.exact = Exact().start(agent.model, rng)
             if agent.learner.history.size:
                 self.exact.update(agent.learner.rows)

@@ -16,7 +16,6 @@ from ppts.diagnostics.replay import Replay
 from ppts.experiments.record import Record, action_label
 from ppts.experiments.run import Plan, Task
 from ppts.loop import traces
-from ppts.samplers import Exact
 
 DRAWS, CHAINS = 250, 4
 MAX_KEPT_NUMBERS = 2_000_000
@@ -61,7 +60,7 @@ class Watch:
     def _check(self, round: int) -> None:
         learner, last = self._agent.learner, round == self._plan.rounds
         # A closed form has no state that could go wrong on the way.
-        if self._closely and (last or type(learner.sampler) is not Exact):
+        if self._closely and (last or not learner.sampler.closed_form):
             with self._sparing_the_run():
                 rng = np.random.default_rng([self._seed, round])
                 figures, points, stats, _ = measure(learner, rng, DRAWS, CHAINS, compare=last)

@@ -125,6 +125,10 @@ class MergedTable(Table):
         if self.size >= self._tidy_at:
             self._drop_forgotten()
 
+    def remove(self, rows: Array) -> None:
+        """Take the weight of distinct rows away again."""
+        self.merge(negated(rows))
+
     def _remove(self, place: int) -> None:
         """Overwrite a row with the last one."""
         last = self.row(self.size - 1)
@@ -147,6 +151,11 @@ class MergedTable(Table):
         return twin
 
 
+def negated(rows: Array) -> Array:
+    """Return rows that cancel these in any weighted sum."""
+    return np.column_stack([rows[:, :-1], -rows[:, -1]])
+
+
 def merge_rows(rows: Array) -> Array:
     """Collapse equal rows into one, adding their weights and dropping those that cancel."""
     cells = np.ascontiguousarray(rows[:, :-1])
@@ -155,3 +164,14 @@ def merge_rows(rows: Array) -> Array:
     merged = rows[first]
     merged[:, -1] = np.bincount(group, rows[:, -1], len(first))
     return merged[merged[:, -1] != 0]
+
+
+def net_rows(added: Sequence[Array], removed: Sequence[Array]) -> tuple[Array, Array]:
+    """Cancel rows that were removed against equal ones that were added.
+
+    Returns the distinct rows that are left, with positive weights, and whether each is a removal.
+    """
+    rows = merge_rows(np.concatenate([*added, *map(negated, removed)]))
+    leaving = rows[:, -1] < 0
+    rows[leaving, -1] *= -1
+    return rows, leaving

@@ -13,7 +13,7 @@ from ppts.loop.panel import Panel
 from ppts.loop.refusal import conflict
 from ppts.loop.witness import check_each, first_conflict, first_impossible, joint_start
 from ppts.model import CompiledModel
-from ppts.samplers import MCMC, Belief, Exact, Sampler
+from ppts.samplers import Belief, Sampler
 
 # Weights below which rows are dropped. A closed form keeps no rows, so it can drop none as they
 # age; and an outlier may count at any weight.
@@ -59,7 +59,7 @@ class Learner:
         self.model, self.sampler, self.memory, self.history = model, sampler, memory, history
         self.rng, self._view_rng = map(np.random.default_rng, seeds)
         self._forgets = memory != Memory()
-        self._least = _UNDERFLOW if isinstance(sampler, Exact) else _NEGLIGIBLE
+        self._least = _UNDERFLOW if sampler.closed_form else _NEGLIGIBLE
         self._belief: Belief | None = None
         self._view: Belief | None = None
         self._panel: Panel | None = None
@@ -86,7 +86,7 @@ class Learner:
         points = self._panel.draws() if self._panel else None
         if points is None:
             points = self.view.draws(count)
-            if isinstance(self.sampler, MCMC) and not self._forgets:
+            if self.sampler.costly_draws and not self._forgets:
                 self._panel = Panel(self.model, points)
         return points
 
@@ -128,7 +128,8 @@ class Learner:
                 leaving = slice(
                     max(before - window, 0), max(before + min(len(rows) - window, 0), 0)
                 )
-                _take_out(belief, self.history.rows[leaving])
+                if len(old := self.history.rows[leaving]):
+                    belief.remove(old)
             rows = self._weighted(rows)
         belief.update(rows)
         self._belief = belief
@@ -140,10 +141,10 @@ class Learner:
         belief, self._belief, self._view = self._belief, None, None
         if belief is not None and len(old := self._weighted(place, age)):
             belief.update(self._weighted(rows, age))
-            _take_out(belief, old)
+            belief.remove(old)
         if self._panel:
             self._panel.update(rows)
-            _take_out(self._panel, place)
+            self._panel.remove(place)
         place[:] = rows
         self._belief = belief
 
@@ -184,8 +185,3 @@ class Learner:
 
     def _weighted(self, rows: Array, age: int = 0) -> Array:
         return self.memory.weighted(rows, age, self._least)
-
-
-def _take_out(belief: Belief | Panel, rows: Array) -> None:
-    if len(rows):
-        belief.update(np.column_stack([rows[:, :-1], -rows[:, -1]]))

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ppts.kernels.machine import Array
-from ppts.kernels.table import merge_rows
+from ppts.kernels.table import merge_rows, negated
+from ppts.kernels.weights import Weights
 from ppts.model import CompiledModel
 
 _MOST_WAITING = 2000
@@ -19,10 +20,14 @@ class Panel:
         self._count = 0
 
     def update(self, rows: Array) -> None:
-        """Note rows; a negative weight takes an earlier row out."""
+        """Note new rows."""
         self._count += len(rows)
         if self._count <= _MOST_WAITING:
             self._waiting.append(rows.copy())
+
+    def remove(self, rows: Array) -> None:
+        """Note that earlier rows no longer count."""
+        self.update(negated(rows))
 
     def draws(self) -> Array | None:
         """Return the draws, resampled to equal weights, or None once they are worn out."""
@@ -35,8 +40,7 @@ class Panel:
                 table = self._model.rows.table(rows)
                 logps = self._model.row_log_likelihood(self._points, len(rows), table)
                 self._log_weights += logps @ rows[:, -1]
-            weights = np.exp(self._log_weights - self._log_weights.max())
-        count, totals = len(weights), weights.cumsum()
-        if not totals[-1] ** 2 >= count / 2 * (weights @ weights):
+            weights = Weights(self._log_weights)
+        if not weights.effective >= len(self._points) / 2:
             return None
-        return self._points[totals.searchsorted((np.arange(count) + 0.5) * totals[-1] / count)]
+        return self._points[weights.systematic(0.5)]

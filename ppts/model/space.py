@@ -134,11 +134,14 @@ class Space:
                 yield raw
         yield self.start
 
+    def bulk(self, count: int) -> Iterator[Array]:
+        """Yield the same first `candidates` to every caller, so that each is drawn only once."""
+        return islice(self.candidates(np.random.default_rng(0)), count)
+
     @cached_property
     def typical(self) -> Array:
         """Points from the bulk of the prior."""
-        raws = islice(self.candidates(np.random.default_rng(0), _TYPICAL), _TYPICAL)
-        return np.reshape(list(self.possible(raws)), (-1, self.size))
+        return np.reshape(list(self.possible(self.bulk(_TYPICAL))), (-1, self.size))
 
     @cached_property
     def can_draw_forward(self) -> bool:

@@ -1,9 +1,8 @@
 """The step method that `pm.sample` picks for a model with walls, where NUTS would only diverge."""
 
 import ctypes
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from types import SimpleNamespace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,21 +15,18 @@ from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pytensor.gradient import NullTypeGradError
 from scipy.linalg import block_diag
 
-from ppts.kernels.machine import CALLBACK
-from ppts.kernels.table import MergedTable
-from ppts.priors.walled import WalledRV
-from ppts.samplers import hmc
-from ppts.samplers.particles import Particles
-
-SCOUTS = 64
-RETUNE_EVERY = 100
+from ppts.kernels.machine import CALLBACK, Array
+from ppts.priors.walled import CutGaussian, WalledRV
+from ppts.samplers.smc import hmc, tuning
+from ppts.samplers.smc.population import Population
+from ppts.samplers.smc.target import Density, Starts
 
 
 class ReflectingHMC(BlockedStep):
     """The agent's Hamiltonian kernel as a PyMC step, for all continuous variables at once.
 
-    Each chain first burns in a population of its own, which sets the kernel's frame and step size,
-    and then continues from one member.
+    Each chain first warms up a population of its own, which sets the kernel's preconditioner and
+    step size, and then continues from one member.
     """
 
     name = "reflecting_hmc"
@@ -66,16 +62,12 @@ class ReflectingHMC(BlockedStep):
         self._density = model.logp_dlogp_function(
             self.vars, ravel_inputs=True, initial_point=point, **options
         )
-        self._ops = [model.values_to_rvs[var].owner.op for var in self.vars]
-        sizes = [point[name].size for name in self.var_names]
-        self._size, self._ends = sum(sizes), np.cumsum(sizes)
-        walls = [
-            op.walls() if isinstance(op, WalledRV) else (np.empty((0, size)), np.empty(0))
-            for op, size in zip(self._ops, sizes, strict=True)
+        ops = [model.values_to_rvs[var].owner.op for var in self.vars]
+        self._parts = [
+            (point[name].size, op.law if isinstance(op, WalledRV) else None)
+            for name, op in zip(self.var_names, ops, strict=True)
         ]
-        self._walls = block_diag(*(a for a, _ in walls)), np.concatenate([b for _, b in walls])
         self._steps = 0
-        self._error: BaseException | None = None
 
     @staticmethod
     def competence(var: Any, has_grad: bool) -> Competence:
@@ -92,83 +84,93 @@ class ReflectingHMC(BlockedStep):
     def step(self, point: PointType) -> tuple[PointType, list[dict[str, Any]]]:
         self._density.set_extra_values(point)
         flat = DictToArrayBijection.map({name: point[name] for name in self.var_names})
-        place, self._error = flat.data, None
+        position = flat.data
         if self._steps == 0:
-            self._burn_in(place)
-            place = self._scouts.states[0, : self._size]
-        elif self.tune and self._steps % RETUNE_EVERY == 0:
-            self._retune()
-        self._steps += 1
+            self._target = _Conditional(self._density, self._parts, position)
+        with self._target.raising():
+            if self._steps == 0:
+                self._population = Population(self._target, tuning.STEP_PARTICLES, self.rng)
+                position = self._population.states.position[0]
+            elif self.tune and self._steps % tuning.STEP_RETUNING == 0:
+                # Other steps may have changed the variables that this one holds fixed.
+                self._population.catch_up()
+            self._steps += 1
+            state, kernel = self._target.density.at(position[None]), self._population.kernel
+            sweeps = [kernel.sweep(state, 0, self.rng) for _ in range(kernel.adaptation.sweeps)]
+        moved = RaveledVars(state.position[0], flat.point_map_info)
+        statistics = hmc.sample_stats(np.concatenate(sweeps, dtype=hmc.INFO))
+        return DictToArrayBijection.rmap(moved, start_point=point), [statistics]
 
-        state, mover, target = self._states(place[None]), self._scouts.mover, self._scouts.target()
-        sweeps = [mover.sweep(target, state, 0, self.rng) for _ in range(mover.sweeps)]
-        self._raise_any()
-        statistics = np.concatenate(sweeps)
-        moved = RaveledVars(state[0, : self._size], flat.point_map_info)
-        return DictToArrayBijection.rmap(moved, start_point=point), [
-            {
-                "diverging": statistics[:, hmc.DIVERGED].any(),
-                "energy": statistics[-1, hmc.ENERGY],
-                "acceptance_rate": statistics[:, hmc.ACCEPTANCE].mean(),
-                "n_steps": int(statistics[:, hmc.GRADIENTS].sum()),
-            }
-        ]
+
+class _Conditional:
+    """PyMC's own density of a step's variables, as a `ppts.samplers.smc.target.Target`.
+
+    Parameters
+    ----------
+    function : callable
+        From a position to the log density and its gradient.
+    parts : sequence of (int, CutGaussian or None)
+        Each variable's size, and its law if it has walls.
+    start : array
+        The chain's first position.
+    """
+
+    supports = np.empty((0, 2))
+    angles: Sequence[slice] = ()
+
+    def __init__(
+        self, function: Callable, parts: Sequence[tuple[int, CutGaussian | None]], start: Array
+    ) -> None:
+        self._function, self._parts, self._start = function, parts, start
+        self._error: BaseException | None = None
+        self._callback = CALLBACK(self._evaluate)
+        self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+        self.density = Density(len(start), len(start), self)
+        walls = [law.walls() if law else (np.empty((0, size)), np.empty(0)) for size, law in parts]
+        self.walls = block_diag(*(a for a, _ in walls)), np.concatenate([b for _, b in walls])
+
+    def starts(self, count: int, rng: np.random.Generator) -> Starts:
+        """Find positions for so many particles around the chain's first."""
+        valid, tried = self.density.sift(self._scatter(count, rng), count)
+        if not valid:
+            raise ValueError(
+                "No point near the chain's start has a finite density. Give the variables an "
+                "initval= that does."
+            )
+        positions = np.resize(valid, (count, self.density.size))
+        return Starts(positions, False, np.array(tried[:count]))
+
+    @contextmanager
+    def raising(self) -> Iterator[None]:
+        """Raise what the function raised inside machine code, which swallows even a Ctrl-C."""
+        self._error = None
+        try:
+            yield
+        finally:
+            if self._error:
+                raise self._error
 
     def _evaluate(
         self, point: int, data: int, capacity: int, start: int, stop: int, out: int, size: int
     ) -> int:
-        """Serve the kernel with PyMC's own density, in the signature of `ppts.kernels.machine`."""
+        """Serve the kernel, in the signature of `ppts.kernels.machine`."""
         result = _view(out, size)
         try:
             if not self._error:
-                result[0], result[1:] = self._density(_view(point, self._size))
-        except BaseException as error:  # machine code would swallow it, even a Ctrl-C
+                result[0], result[1:] = self._function(_view(point, self.density.size))
+        except BaseException as error:
             self._error = error
         return not self._error
 
-    def _raise_any(self) -> None:
-        if self._error:
-            raise self._error
-
-    def _states(self, places: np.ndarray) -> np.ndarray:
-        return self._scouts.layout.at(self._scouts.target(), places)
-
-    def _burn_in(self, start: np.ndarray) -> None:
-        """Settle a population, on a stand-in for a compiled model whose prior is the posterior."""
-        self._callback = CALLBACK(self._evaluate)
-        density = SimpleNamespace(address=ctypes.cast(self._callback, ctypes.c_void_p).value)
-        space = SimpleNamespace(
-            raw_size=self._size,
-            continuous=self._size,
-            supports=(),
-            flat=(),
-            angles=(),
-            walls=self._walls,
-            forward_is_exact=False,
-            candidates=lambda *_: self._scatter(start),
-        )
-        model: Any = SimpleNamespace(space=space, log_prior=density)
-        try:
-            self._scouts = Particles(model, MergedTable([1]), SCOUTS, self.rng)
-        finally:
-            self._raise_any()
-
-    def _scatter(self, start: np.ndarray) -> Iterator[np.ndarray]:
+    def _scatter(self, count: int, rng: np.random.Generator) -> Iterator[Array]:
         """Yield prior draws of the curves and jitter of the rest, ever closer to the start."""
-        for reach in np.repeat(0.25 ** np.arange(12), SCOUTS):
-            place = start + self.rng.uniform(-1, 1, self._size)
-            for op, end in zip(self._ops, self._ends, strict=True):
-                if isinstance(op, WalledRV):
-                    place[end - op.law.size : end] = op.law.draw(self.rng)
-            yield start + reach * (place - start)
-
-    def _retune(self) -> None:
-        """Follow any change that other steps made to the variables that this one holds fixed."""
-        states = self._states(self._scouts.states)
-        valid = states[states[:, self._size] > -np.inf]
-        if len(valid):
-            self._scouts.states = valid[np.arange(SCOUTS) % len(valid)]
-            self._scouts.renew()
+        start, ends = self._start, np.cumsum([size for size, _ in self._parts])
+        for reach in np.repeat(tuning.STEP_REACHES, count):
+            position = start + rng.uniform(-1, 1, len(start))
+            for (size, law), end in zip(self._parts, ends, strict=True):
+                if law:
+                    position[end - size : end] = law.draw(rng)
+            yield start + reach * (position - start)
 
 
 def _view(address: int, size: int) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from ppts.kernels.machine import Array
+from ppts.kernels.table import negated
 from ppts.model import CompiledModel
 
 
@@ -49,7 +50,15 @@ class Belief(ABC):
 
     @abstractmethod
     def update(self, rows: Array) -> None:
-        """Take in rows; a negative weight takes an earlier row out."""
+        """Take in rows."""
+
+    def remove(self, rows: Array) -> None:
+        """Take earlier rows out again, given with the weights that they have by now.
+
+        By default they are subtracted, by an `update` with the weights negated. That suits a belief
+        which keeps sums over the rows; any other overrides it.
+        """
+        self.update(negated(rows))
 
     @abstractmethod
     def discount(self, factor: float) -> None:
@@ -76,10 +85,27 @@ class Belief(ABC):
 
 
 class Sampler(ABC):
-    """The settings of one algorithm."""
+    """The settings of one algorithm, and what it can do.
+
+    Attributes
+    ----------
+    name : str
+    approximate : bool
+        Whether its draws only approximate the posterior, however long it runs.
+    closed_form : bool
+        Whether it draws from the model's closed form. It then keeps sums and no rows, and that form
+        is no independent check of it.
+    incremental : bool
+        Whether a draw after one more row costs far less than starting again.
+    costly_draws : bool
+        Whether fresh draws cost more than reweighting old ones by new rows.
+    """
 
     name: ClassVar[str]
     approximate: ClassVar[bool] = False
+    closed_form: ClassVar[bool] = False
+    incremental: ClassVar[bool] = True
+    costly_draws: ClassVar[bool] = False
 
     @abstractmethod
     def describe(self, model: CompiledModel) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 
 from ppts.kernels.machine import Array, evaluate, kernel
 from ppts.kernels.table import merge_rows
+from ppts.kernels.weights import locate
 from ppts.model import CompiledModel
 from ppts.model.conjugate import Arms, Regression, States
 from ppts.samplers.base import Belief, Sampler
@@ -21,6 +22,7 @@ class Exact(Sampler):
     """Independent draws from a closed form that the model's graph proves."""
 
     name = "exact"
+    closed_form = True
 
     def describe(self, model: CompiledModel) -> str:
         if model.closed_form is None:
@@ -135,8 +137,7 @@ class StatesBelief(Belief):
         best = log_weights.max()
         if best == -np.inf:
             raise ValueError("No state of the model could have given the rows so far.")
-        totals = np.exp(log_weights - best).cumsum()
-        return self._points[totals.searchsorted(totals[-1] * self.rng.random(count), "right")]
+        return self._points[locate(np.exp(log_weights - best).cumsum(), self.rng.random(count))]
 
     def _log_weights(self, sums: Array) -> Array:
         return np.where(sums[1] > 0, -np.inf, self._log_prior + sums[0])

@@ -29,6 +29,7 @@ class PyMC(Sampler):
     """
 
     name = "pymc"
+    incremental = False
     tune: int = 1000
 
     def describe(self, model: CompiledModel) -> str:

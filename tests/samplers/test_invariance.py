@@ -9,14 +9,14 @@ from scipy import stats
 
 import ppts
 from ppts.kernels.machine import stream_of
-from ppts.kernels.table import MergedTable
-from ppts.samplers import funnel, hmc, metropolis
-from ppts.samplers.frame import Frame
-from ppts.samplers.mover import Mover
-from ppts.samplers.sites import Jumps
-from ppts.samplers.states import Layout, target_of
-from ppts.samplers.survey import Survey
-from ppts.samplers.swaps import Swaps
+from ppts.samplers.smc import hmc, metropolis
+from ppts.samplers.smc.exchange import PriorExchange
+from ppts.samplers.smc.griddy import GriddyGibbs
+from ppts.samplers.smc.interweaving import Ladder
+from ppts.samplers.smc.markov import MarkovKernel
+from ppts.samplers.smc.posterior import Posterior
+from ppts.samplers.smc.preconditioner import Preconditioner
+from ppts.samplers.smc.survey import Survey
 from tests.chance import ERRORS
 from tests.samplers.oracles import columns
 
@@ -84,80 +84,76 @@ def problem(prior):
 
 
 def halves(states):
-    first, second = np.split(states, 2)
+    first, second = states[: COUNT // 2], states[COUNT // 2 :]
     return (first, second), (second, first)
 
 
-def split_hmc(space, target, layout, states, rng, own=False):
-    """HMC in a frame that is fitted again before each sweep."""
-    points, statistics = states[:, : layout.moving], np.empty((COUNT, hmc.STATISTICS))
-    frames = [Frame(points, layout.gradients(states), space.walls) for _ in range(2)]
+def split_hmc(target, states, rng, own=False):
+    """HMC with a preconditioner that is fitted again before each sweep."""
+    fits, info = [Preconditioner.diagonal(states, target.walls)] * 2, np.empty(COUNT, hmc.INFO)
+    trajectory = hmc.Trajectory(step_size=0.5, duration=np.pi / 2, jitter=0.5, careful_share=0.2)
     for _ in range(SWEEPS):
-        for frame, (moved, others) in zip(frames, halves(states), strict=True):
-            seen = moved if own else others
-            frame.fit(seen[:, : layout.moving], layout.gradients(seen), np.ones(len(seen)))
-            tuning = 0.5, np.pi / 2, 0.5, 0.2
-            hmc.split_hmc(target, frame.arrays, tuning, moved, statistics, stream_of(rng))
+        for half, (moved, others) in enumerate(halves(states)):
+            fits[half] = fits[half].refitted(moved if own else others, np.ones(len(moved)))
+            hmc.split_hmc(target.density, fits[half], trajectory, moved, info, stream_of(rng))
 
 
-def differential_evolution(space, target, layout, states, rng, own=False):
+def differential_evolution(target, states, rng, own=False):
     for _ in range(SWEEPS):
         for moved, others in halves(states):
-            guides = (moved if own else others)[:, : layout.size].copy()
-            metropolis.differential_evolution(target, guides, moved, layout.moving, stream_of(rng))
+            guides = (moved if own else others).position.copy()
+            metropolis.differential_evolution(target.density, guides, moved, stream_of(rng))
 
 
-def discrete_steps(space, target, layout, states, rng):
+def discrete_steps(target, states, rng):
     for _ in range(SWEEPS):
-        metropolis.discrete_steps(target, space.supports, states, layout.moving, stream_of(rng))
+        metropolis.discrete_steps(target.density, target.supports, states, stream_of(rng))
 
 
-def jumps(space, target, layout, states, rng):
-    sites = Survey(space).sites(target, states, states[:0], rng)
+def griddy_gibbs(target, states, rng):
+    sites = Survey(target).sites(states, states.position[:0], rng)
     assert len(sites) >= 2
     for _ in range(SWEEPS // 10):
         for moved, others in halves(states):
-            table = Jumps(target, layout, sites, rng.choice(others))
+            table = GriddyGibbs(target.density, sites, others[rng.choice(len(others))])
             for _ in range(10):
-                table.move(target, moved, stream_of(rng))
+                table.move(target.density, moved, stream_of(rng))
 
 
-def swaps(space, target, layout, states, rng):
-    # Blocks that the prior ties to other coordinates, where the ratio is hardest to get right.
-    move = Swaps(space, [np.array([0]), np.array([1, 2])])
+def prior_exchange(target, states, rng):
+    # Coordinates that the prior ties to others, where the ratio is hardest to get right.
+    move = PriorExchange(target, [np.array([0]), np.array([1, 2])])
     for _ in range(SWEEPS // 20):
-        move.restock(target, rng)
+        move.restock(rng)
         for _ in range(20):
-            move.move(target, states, stream_of(rng))
+            move.move(states, stream_of(rng))
 
 
-def ladder(space, target, layout, states, rng):
+def ladder(target, states, rng):
     for _ in range(SWEEPS // 20):
-        rungs = funnel.Ladder(target, layout, states, 0, np.ones(SIZE))
+        rungs = Ladder(target.density, states, 0, np.ones(SIZE))
         for _ in range(20):
-            rungs.move(target, states, rng)
+            rungs.move(states, rng)
 
 
-def everything(space, target, layout, states, rng):
+def everything(target, states, rng):
     """All of the moves, with all of their tuning."""
-    mover = Mover(space, states)
-    mover.sites = Survey(space).sites(target, states, states[:0], rng)
-    while mover.moves < SWEEPS * COUNT:
-        mover.fit(target, states, np.ones(COUNT), COUNT // 2, rng)
-        mover.crossing.look(states, mover.has_jumps)
-        mover.crossing.fit(target, states, mover.halves[0].frame.widths)
-        mover.renew(target, states, rng)
+    kernel = MarkovKernel(target, states)
+    kernel.sites = Survey(target).sites(states, states.position[:0], rng)
+    while kernel.tally.moves < SWEEPS * COUNT:
+        kernel.fit(states, np.ones(COUNT), COUNT // 2, rng)
+        kernel.fit_ladder(states)
+        kernel.rejuvenate(states, rng)
 
 
 def worst_error(move, prior, populations, **options):
     """Return the largest drift of a centre, a spread or a tail, in Monte Carlo errors."""
     (model, place, score), rng, found = problem(prior), np.random.default_rng(0), []
-    layout = Layout(model.space.raw_size, model.space.continuous)
-    target = target_of(model, MergedTable(model.rows.widths))
+    target = Posterior(model)
     for _ in range(populations):
-        states = layout.at(target, place(rng.standard_normal((COUNT, SIZE))))
-        move(model.space, target, layout, states, rng, **options)
-        z = score(states[:, :SIZE])
+        states = target.density.at(place(rng.standard_normal((COUNT, SIZE))))
+        move(target, states, rng, **options)
+        z = score(states.position)
         tail = (z > stats.norm.isf(0.1)).mean() - 0.1
         found.append([z.mean(), z[:, 0].mean(), (z**2).mean() - 1, tail])
     errors = np.sqrt(np.array([1 / SIZE, 1, 2 / SIZE, 0.09 / SIZE]) / COUNT / populations)
@@ -167,10 +163,10 @@ def worst_error(move, prior, populations, **options):
 SMOOTH = gaussian, mixture, heavy_tail
 CASES = [
     *((move, prior) for move in (split_hmc, differential_evolution) for prior in SMOOTH),
-    *((jumps, prior) for prior in (mixture, heavy_tail, indicators)),
+    *((griddy_gibbs, prior) for prior in (mixture, heavy_tail, indicators)),
     *((ladder, prior) for prior in (*SMOOTH, neals_funnel)),
     *((everything, prior) for prior in (*SMOOTH, neals_funnel, indicators)),
-    *((swaps, prior) for prior in SMOOTH),
+    *((prior_exchange, prior) for prior in SMOOTH),
     (discrete_steps, indicators),
 ]
 

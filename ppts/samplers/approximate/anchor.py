@@ -11,7 +11,7 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 from ppts.kernels.machine import Array, kernel
 from ppts.samplers.approximate.density import Density
 from ppts.samplers.approximate.design import Design
-from ppts.samplers.approximate.gaussian import Gaussian
+from ppts.samplers.gaussian import Gaussian
 
 # A gradient of more standard deviations than this leaves a rounding error that shows.
 _STEEPEST = 1e12

@@ -8,11 +8,12 @@ from ppts.kernels.machine import Array
 from ppts.model import CompiledModel
 from ppts.model.search import possible_start
 from ppts.samplers.approximate import cut, meanfield, newton, selfcheck
+from ppts.samplers.approximate.allowed import draw
 from ppts.samplers.approximate.anchor import Anchor, FitError, distance
 from ppts.samplers.approximate.density import Density, usable
 from ppts.samplers.approximate.design import Design, balanced, grouped
-from ppts.samplers.approximate.gaussian import Gaussian, draw
 from ppts.samplers.base import Belief, Stats
+from ppts.samplers.gaussian import Gaussian
 
 # Tolerances in standard deviations: of a fit that later ones will replace, and of any other.
 _ROUTINE, _PRECISE = 0.03, 1e-4

@@ -8,11 +8,11 @@ import numpy as np
 import scipy
 
 from ppts.kernels.machine import Array
+from ppts.samplers.approximate.allowed import draw
 from ppts.samplers.approximate.anchor import Anchor, FitError, expand
 from ppts.samplers.approximate.density import Density, usable
 from ppts.samplers.approximate.design import Design, averaging, stencil
-from ppts.samplers.approximate.gaussian import Gaussian, draw
-from ppts.samplers.frame import whitened_walls
+from ppts.samplers.gaussian import Gaussian
 
 MAX_DENSE = 2000
 _MAX_STEPS = 200
@@ -117,7 +117,7 @@ def fit(
 
 def decorrelate(gaussian: Gaussian, walls: tuple[Array, Array]) -> Gaussian:
     """Keep the diagonal of the precision, and the mode between the walls with its slope."""
-    normals, offsets, _ = whitened_walls(walls, *gaussian)
+    normals, offsets, _ = gaussian.whiten_walls(walls)
     nearest = np.zeros(len(gaussian.mean))
     if len(offsets) and offsets.min() < 0:
         # Lawson and Hanson's least-distance programme, scaled to keep its last residual large.

@@ -35,7 +35,7 @@ class Density:
         return self._merged if counts.all() else self.model.rows.table(self._merged.rows()[counts])
 
     def update(self, rows: Array) -> None:
-        """Take in rows; a negative weight takes an earlier row out."""
+        """Add rows to the sums, in which a negative weight cancels an earlier row."""
         self._merged.merge(rows if len(rows) == 1 else merge_rows(rows))
         vars(self).pop("table", None)
 

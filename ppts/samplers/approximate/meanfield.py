@@ -10,8 +10,8 @@ from ppts.kernels.machine import Array
 from ppts.samplers.approximate.anchor import Anchor
 from ppts.samplers.approximate.density import Density, usable
 from ppts.samplers.approximate.design import PAIRS, Design
-from ppts.samplers.approximate.gaussian import Gaussian
 from ppts.samplers.approximate.newton import NEAR_ENOUGH, first_results
+from ppts.samplers.gaussian import Gaussian
 
 _RESTARTS = 60
 _FEW_ROWS = 32

@@ -10,7 +10,7 @@ from ppts.kernels.machine import Array
 from ppts.samplers.approximate.anchor import Anchor, FitError, expand
 from ppts.samplers.approximate.density import Density, usable
 from ppts.samplers.approximate.design import Design
-from ppts.samplers.approximate.gaussian import Gaussian
+from ppts.samplers.gaussian import Gaussian
 
 _MAX_STEPS = 150
 # One step may change a precision by no more than these factors.

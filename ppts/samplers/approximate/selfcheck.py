@@ -9,11 +9,11 @@ import numpy as np
 
 from ppts.kernels.machine import Array, stream_of
 from ppts.model import CompiledModel
-from ppts.samplers import hmc
+from ppts.samplers.approximate.allowed import draw
 from ppts.samplers.approximate.density import Density, usable
-from ppts.samplers.approximate.gaussian import Gaussian, draw
-from ppts.samplers.frame import whitened_walls
-from ppts.samplers.states import Layout, target_of
+from ppts.samplers.gaussian import Gaussian
+from ppts.samplers.smc import hmc, target
+from ppts.samplers.smc.preconditioner import Preconditioner
 
 _DRAWS = 256
 _PARETO_K = 0.7
@@ -128,20 +128,18 @@ def _narrowness(density: Density, gaussian: Gaussian, rng: np.random.Generator) 
 def _move(density: Density, gaussian: Gaussian, raw: Array, rng: np.random.Generator) -> Array:
     """Move draws towards the posterior by exact MCMC, and return their later positions."""
     model, table, size = density.model, density.table, density.size
-    mean, factor = gaussian.mean, np.ascontiguousarray(gaussian.factor)
-    walls = whitened_walls(model.space.walls, mean, factor)
-    frame = mean, factor, factor.T.copy(), np.linalg.inv(factor), *walls
-    target = target_of(model, table)
-    states = Layout(size, size).at(target, raw)
-    statistics, step, visited = np.empty((len(raw), hmc.STATISTICS)), 0.9, []
+    gaussian = Gaussian(gaussian.mean, np.ascontiguousarray(gaussian.factor))
+    preconditioner = Preconditioner(gaussian, np.linalg.inv(gaussian.factor), model.space.walls)
+    posterior = target.Density(size, size, model.log_prior, model.log_likelihood, table)
+    states, info, step, visited = posterior.at(raw), np.empty(len(raw), hmc.INFO), 0.9, []
     # Few rows leave heavy tails, which take longer to reach and cost less.
     sweeps = 40 if table.size <= _FEW_ROWS // 4 else 12
     for _ in range(sweeps):
-        tuning = step, np.pi / 2, 0.2, 0.0
-        hmc.split_hmc(target, frame, tuning, states, statistics, stream_of(rng))
-        if statistics[:, hmc.ACCEPTANCE].mean() < 0.6:
+        trajectory = hmc.Trajectory(step, duration=np.pi / 2, jitter=0.2, careful_share=0.0)
+        hmc.split_hmc(posterior, preconditioner, trajectory, states, info, stream_of(rng))
+        if info["acceptance_rate"].mean() < 0.6:
             step = max(step / 2, 0.1)
-        visited.append(states[:, :size].copy())
+        visited.append(states.position.copy())
     return np.vstack(visited[sweeps // 3 :])
 
 

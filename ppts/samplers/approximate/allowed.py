@@ -1,6 +1,6 @@
-"""A Gaussian on the raw coordinates, and draws from the part of it that the prior allows."""
+"""Draws from the part of a Gaussian that the prior allows."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,36 +15,13 @@ from ppts.kernels.machine import (
     stream_of,
     uniform,
 )
+from ppts.kernels.walls import rotate
 from ppts.model import CompiledModel
-from ppts.samplers.frame import whitened_walls
-from ppts.samplers.hmc import rotate
+from ppts.samplers.gaussian import Gaussian
 
 _ATTEMPTS = 30
 _SMALL_MOVES = 200
 _CHUNK = 256
-
-
-class Gaussian(NamedTuple):
-    """The law of ``mean + factor @ z``; a ``factor`` with one axis is a diagonal."""
-
-    mean: Array
-    factor: Array
-
-    def points(self, places: Array) -> Array:
-        """Turn whitened places into raw points."""
-        diagonal = self.factor.ndim == 1
-        return self.mean + (places * self.factor if diagonal else places.dot(self.factor.T))
-
-    def places(self, points: Array) -> Array:
-        """Turn raw points into whitened places."""
-        gaps = points - self.mean
-        return (
-            gaps / self.factor if self.factor.ndim == 1 else np.linalg.solve(self.factor, gaps.T).T
-        )
-
-    def dense(self) -> "Gaussian":
-        """Return the same law with a matrix for its factor."""
-        return Gaussian(self.mean, np.diag(self.factor)) if self.factor.ndim == 1 else self
 
 
 def draw(
@@ -89,7 +66,7 @@ def _follow_chain(
     turns: int,
 ) -> Array:
     mean, factor = gaussian.mean, np.ascontiguousarray(gaussian.factor)
-    walls = whitened_walls(model.space.walls, mean, factor)
+    walls = Gaussian(mean, factor).whiten_walls(model.space.walls)
     place, point, points = gaussian.places(inside), inside.copy(), np.empty((count, len(mean)))
     prior, stream = model.log_prior.address, stream_of(rng)
     for start in range(0, count, _CHUNK):

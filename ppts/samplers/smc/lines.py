@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from ppts.kernels.machine import Array, inner, kernel, uniform
-from ppts.samplers.states import refresh, slope_of
+from ppts.samplers.smc import tuning
+from ppts.samplers.smc.state import States, refresh, slope_of
+from ppts.samplers.smc.target import Density
 
 NODES, HEIGHTS, SLOPES, TOTALS = range(4)
-SHAPE = 4, 80
+SHAPE = 4, tuning.LINE_NODES
 
-# The shares of the mass that one piece may get wrong, and that may lie beyond the last node.
-_ERROR = 0.02
-_TAIL = 1e-4
 # Stands for zero density, with room to subtract.
 _NOTHING = -1e300
 
@@ -25,19 +24,19 @@ _NOTHING = -1e300
 @inner
 def _insert(search: Any, count: int, node: float) -> int:
     """Evaluate the density at a node, and put it in its place among the first ``count``."""
-    target, state, moving, coordinate, line = search
+    density, state, continuous, coordinate, line = search
     for i in range(count):
         if line[NODES, i] == node:
             return count
     state[coordinate] = node
-    height = refresh(target, state, moving)
+    height = refresh(density, state, continuous)
     at = count
     while at and line[NODES, at - 1] > node:
         for row in range(TOTALS):
             line[row, at] = line[row, at - 1]
         at -= 1
     line[NODES, at], line[HEIGHTS, at] = node, max(height, _NOTHING)
-    line[SLOPES, at] = slope_of(state, moving, coordinate) if height > _NOTHING else 0.0
+    line[SLOPES, at] = slope_of(state, continuous, coordinate) if height > _NOTHING else 0.0
     return count + 1
 
 
@@ -59,9 +58,9 @@ def _next_node(line: Array, count: int) -> float:
     span = nodes[count - 1] - nodes[0]
     for end, outward in ((0, -1.0), (count - 1, 1.0)):
         rising = outward * slopes[end] > 0
-        if rising or heights[end] + np.log(span) > largest + np.log(_TAIL):
+        if rising or heights[end] + np.log(span) > largest + np.log(tuning.LINE_TAIL):
             return nodes[end] + outward * span
-    node, worst = np.nan, largest + np.log(_ERROR)
+    node, worst = np.nan, largest + np.log(tuning.LINE_ERROR)
     for i in range(count - 1):
         width, left, right = nodes[i + 1] - nodes[i], slopes[i], slopes[i + 1]
         rise = heights[i + 1] - heights[i]
@@ -69,13 +68,14 @@ def _next_node(line: Array, count: int) -> float:
         peak = left > 0 > right
         need = max(heights[i], heights[i + 1]) + np.log(width * min(error, 1.0))
         # Every peak is pinned down, however low, since later rows may raise it.
-        if peak and error > 0.5:
+        if peak and error > tuning.PEAK_ERROR:
             need = np.inf
         if need > worst and width > 1e-12 * abs(nodes[i]):
             # A steep piece has its mass at the high end, unless the support ends within it.
             steep = error >= 1 and abs(rise) < -_NOTHING / 2
             share = left / (left - right) if peak else 1.0 * (rise > 0) if steep else 0.5
-            node, worst = nodes[i] + min(max(share, 0.2), 0.8) * width, need
+            share = min(max(share, tuning.NODE_MARGIN), 1 - tuning.NODE_MARGIN)
+            node, worst = nodes[i] + share * width, need
     return node
 
 
@@ -90,15 +90,19 @@ def _cover_edges(heights: Array, count: int) -> None:
         before = height
 
 
-@kernel
-def scan(
-    target: Any, state: Array, moving: int, coordinate: int, starts: Array, line: Array
-) -> float:
+def scan(density: Density, state: States, coordinate: int, starts: Array, line: Array) -> float:
     """Fill a line through a state from at least two starts, and leave the state at its top.
 
     Returns the log of the line's width: its mass over the density at the top.
     """
-    search, count = (target, state, moving, coordinate, line), 0
+    return _scan(density.packed, state.data, state.continuous, coordinate, starts, line)
+
+
+@kernel
+def _scan(
+    density: Any, state: Array, continuous: int, coordinate: int, starts: Array, line: Array
+) -> float:
+    search, count = (density, state, continuous, coordinate, line), 0
     for node in starts:
         count = _insert(search, count, node)
     for _ in range(line.shape[1] - count):
@@ -122,7 +126,7 @@ def scan(
         line[HEIGHTS, i] = (line[HEIGHTS, i] - top) - np.log(total)
         line[TOTALS, i] /= total
     state[coordinate] = line[NODES, best]
-    refresh(target, state, moving)
+    refresh(density, state, continuous)
     return np.log(total)
 
 
@@ -181,7 +185,7 @@ def meets_an_edge(line: Array) -> bool:
     """Whether the support ends where the density is still high."""
     heights = line[HEIGHTS]
     level = (np.diff(heights) == 0) & (np.diff(line[NODES]) > 0)
-    return bool((heights[1:][level] > heights.max() - 2).any())
+    return bool((heights[1:][level] > heights.max() - tuning.EDGE_DEPTH).any())
 
 
 def tail_ratio(line: Array) -> float:

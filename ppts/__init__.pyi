@@ -1,12 +1,17 @@
 from . import experiments as experiments
 from . import live as live
 from . import priors as priors
+from . import rules as rules
 from . import samplers as samplers
 from . import theory as theory
 from .actions import Budget as Budget
 from .actions import Interval as Interval
 from .agent import Agent as Agent
+from .decision import AlreadyTold as AlreadyTold
 from .decision import Decision as Decision
+from .decision import DecisionWithdrawn as DecisionWithdrawn
+from .decision import UnknownDecision as UnknownDecision
+from .decision import UntoldWarning as UntoldWarning
 from .diagnostics import diagnose as diagnose
 from .experiments import simulate as simulate
 from .experiments import summary as summary

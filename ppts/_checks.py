@@ -2,8 +2,12 @@
 
 import math
 from collections.abc import Collection
+from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any
+from uuid import UUID
+
+import numpy as np
 
 
 def require(holds: Any, name: str, value: object, expected: str) -> None:
@@ -38,8 +42,27 @@ def pair(name: str, value: Any) -> tuple[Any, Any]:
 
 
 def fraction(name: str, value: Any) -> float:
-    require(isinstance(value, Real) and 0 <= float(value) <= 1, name, value, "within [0, 1]")
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    require(is_number and 0 <= value <= 1, name, value, "within [0, 1]")
     return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    require(isinstance(value, bool | np.bool_), name, value, "True or False")
+    return bool(value)
+
+
+def duration(name: str, value: Any) -> timedelta:
+    span = value.astype("timedelta64[us]").item() if isinstance(value, np.timedelta64) else value
+    holds = isinstance(span, timedelta) and span >= timedelta(0)
+    require(holds, name, value, "a timedelta that is not negative, such as timedelta(days=7)")
+    return timedelta(span.days, span.seconds, span.microseconds)
+
+
+def key(name: str, value: Any) -> str:
+    is_key = isinstance(value, str | Integral | UUID) and not isinstance(value, bool)
+    require(is_key and str(value), name, value, "text that is not empty, an integer or a UUID")
+    return str(value)
 
 
 def has_methods(name: str, value: object, *methods: str, example: str) -> None:

@@ -1,42 +1,53 @@
 """The ask and tell loop."""
 
-import copy
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
-from numbers import Integral
+from datetime import timedelta
 from typing import Any, Self
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from ppts import samplers
+from ppts import _checks as check
+from ppts import rules, samplers
 from ppts.actions import ActionSet, records
-from ppts.decision import Decision
+from ppts.decision import Decision, Id, UntoldWarning
+from ppts.diagnostics.backlog import backlog
 from ppts.diagnostics.examine import Diagnosis, examine
 from ppts.diagnostics.groups import chosen_groups, extra_groups
+from ppts.diagnostics.verdict import Finding
 from ppts.kernels.machine import Array
-from ppts.loop import traces
-from ppts.loop.chooser import PROPENSITY_DRAWS, Choice, Chooser
-from ppts.loop.extremes import Forbidden, unlikely
-from ppts.loop.history import History
+from ppts.loop import logbook, traces
+from ppts.loop.forgetting import Memory
+from ppts.loop.guard import Guard
+from ppts.loop.history import History, frame
 from ppts.loop.intake import Intake
-from ppts.loop.learner import Learner, Memory
-from ppts.loop.ledger import Ledger
+from ppts.loop.learner import Learner
 from ppts.loop.offer import Offer
-from ppts.loop.rules import best_means, chances_of_best, chances_of_top, losses, merits
-from ppts.loop.screen import Screen, redraw
+from ppts.loop.record import Record
+from ppts.loop.screen import Screen
+from ppts.loop.seeds import Seeds
+from ppts.loop.standings import chances_of_best, losses
 from ppts.model import CompiledModel
+from ppts.rules.turn import Request
 from ppts.samplers import Sampler, SamplerWarning, Stats
+from ppts.storage.base import Choice, Storage
+from ppts.storage.memory import MemoryStorage
 
 type Context = Mapping[str, Any] | None
+type Key = str | int | UUID | None
+
+_SUMMARY_DRAWS = 4000
+_THIS_FILE = (__file__[:-3],)
 
 
 class Agent:
-    """Thompson sampling with a PyMC model as the prior.
+    """Thompson sampling with a PyMC model as the prior. Threads may share one.
 
     Parameters
     ----------
@@ -57,8 +68,10 @@ class Agent:
         ``"auto"``, ``"exact"``, ``"mcmc"``, ``"advi"``, ``"fullrank_advi"``, ``"laplace"``,
         ``"pymc"``, or an object from `ppts.samplers`.
     seed : int or SeedSequence, optional
-    rule : {"thompson", "greedy", "bayes_ucb", "top_two"}
-        How the posterior becomes a decision.
+        Without one, forked and unpickled copies draw apart; with one, they repeat the original.
+    rule : str or Rule
+        How the posterior becomes a decision: ``"thompson"``, ``"greedy"``, ``"bayes_ucb"``,
+        ``"top_two"``, or an object with the method `ppts.rules.Rule.chances`.
     floor : float
         The least chance that each of finitely many actions has of being chosen, unless forbidden.
     window : int, optional
@@ -70,6 +83,8 @@ class Agent:
     ----------
     actions : ActionSet
     sampler : Sampler
+    model : CompiledModel
+        Its ``columns`` map each name to its ``role``, ``shape`` and ``labels``.
 
     Examples
     --------
@@ -81,6 +96,8 @@ class Agent:
     >>> agent.tell(agent.ask(), 1)
     """
 
+    _MAX_BATCH = 1_000_000
+
     def __init__(
         self,
         model: pm.Model,
@@ -91,36 +108,27 @@ class Agent:
         reward: str | None = None,
         sampler: str | Sampler = "auto",
         seed: Any = None,
-        rule: str = "thompson",
+        rule: Any = "thompson",
         floor: float = 0.0,
         window: int | None = None,
         discount: float | None = None,
     ) -> None:
-        self.actions = ActionSet(actions)
-        chooser, memory = Chooser(rule, floor), Memory(window, discount)
-        self.model = _compile(model, self.actions, context, exposure, reward)
-        self.intake = Intake(self.model, exposure or {})
-        self._ledger, self._screen = Ledger(self.intake), Screen(self.model)
-        history = History(self.model.rows)
-        history.append(self.intake.starting_rows())
-        self._configure(sampler, seed, chooser, memory, history)
-
-    def _configure(
-        self, sampler: str | Sampler, seed: Any, chooser: Chooser, memory: Memory, history: History
-    ) -> None:
-        self.sampler = samplers.choose(sampler, self.model)
-        self._why = self.sampler.describe(self.model)
-        self._offer = Offer(self.model, self.actions, self.intake.base)
-        chooser.check(self._offer)
-        self._chooser, self._plain = chooser, chooser == Chooser()
-        seeds = np.random.default_rng(seed).integers(2**63, size=(3, 2))
-        self.learner = Learner(self.model, self.sampler, memory, history, seeds[:2])
-        self._clone_seed, self._clones, self._warned = seeds[2], 0, False
+        actions, memory = ActionSet(actions), Memory(window, discount)
+        self.model = _compile(model, actions, context, exposure, reward)
+        self._intake = Intake(self.model, exposure or {})
+        self._configure(actions, sampler, seed, rule, floor)
+        self._attach(MemoryStorage(), 0, History(self.model.rows), memory)
+        self._record.add_rows(self._intake.starting_rows())
 
     def ask(
-        self, context: Context = None, *, actions: Any = None, propensity: bool = False
+        self,
+        context: Context = None,
+        *,
+        actions: Any = None,
+        propensity: bool = False,
+        key: Key = None,
     ) -> Decision:
-        """Choose the best action under one joint posterior draw, ties broken at random.
+        """Choose an action: by default the best under one posterior draw, ties broken at random.
 
         Parameters
         ----------
@@ -130,115 +138,151 @@ class Agent:
             The action set for this call alone.
         propensity : bool
             Also estimate the chance that the chosen action had.
+        key : str, int or UUID, optional
+            Names the request, so that it can be retried: the same key and context give the same
+            decision again, without its draw.
         """
-        situation, known = self.intake.situation(context)
-        offer = self.offer(actions)
-        offer.situate(situation)
-        if propensity or not self._plain:
-            return self._decide(offer, situation[None], [known], propensity)[0]
-        if self._screen.needed:
-            self._screen.check(self.learner, offer, situation[None])
-        belief = self.learner.belief
-        point = belief.draw()
-        try:
-            action, index, row, _ = offer.best(point, belief.rng)
-        except Forbidden:
-            return self._decide(offer, situation[None], [known], False)[0]
-        if belief.trouble:
-            self._warn()
-        return self._ledger.open(action, index, row, point, known)
+        situation, known = self._intake.situation(context)
+        offer = self._standing if actions is None else self._offer(actions)
+        return self._decide(offer, (situation,), (known,), propensity, key)[0][0]
 
     def ask_batch(
-        self, contexts: Any, *, actions: Any = None, propensity: bool = False
+        self, contexts: Any, *, actions: Any = None, propensity: bool = False, key: Key = None
     ) -> list[Decision]:
-        """Make many decisions, each from its own draw.
+        """Make many decisions, each from its own draw: all of them, or none.
 
         Parameters
         ----------
         contexts : int, DataFrame, mapping of columns or list of mappings
             How many decisions to make, or the context of each.
-        actions, propensity
+        actions, propensity, key
             As in `ask`.
         """
-        situations, offer = self.intake.situations(contexts), self.offer(actions)
-        if self.model.rows.has_derived:
-            for situation in situations:
-                offer.situate(situation)
-        columns = self.model.rows.names["context"]
-        known = records({n: c.decode(situations) for n, c in columns.items()}, len(situations))
-        return self._decide(offer, situations, known, propensity) if known else []
+        (situations, known), offer = self._situations(contexts), self._offer(actions)
+        for situation in situations if self.model.rows.has_derived else ():
+            offer.at(situation)  # Refuses a context before any draw is spent.
+        choices = self._decide(offer, situations, known, propensity, key) if known else []
+        return [decision for decision, _ in choices]
 
     def ask_top(
-        self, k: int, context: Context = None, *, actions: Any = None, propensity: bool = False
+        self,
+        k: int,
+        context: Context = None,
+        *,
+        actions: Any = None,
+        propensity: bool = False,
+        key: Key = None,
     ) -> list[Decision]:
-        """Choose the ``k`` best of finitely many actions under one draw, best first.
+        """Choose ``k`` different ones of finitely many actions, best first, with no floor.
 
-        A propensity here is the chance that the action had of being among the ``k``.
+        Thompson sampling ranks them under one draw. Any other rule chooses ``k`` times, from the
+        actions that are left. A propensity is the chance that the action had of being among them.
         """
-        situation, known = self.intake.situation(context)
-        offer = self.offer(actions)
-        if not (isinstance(k, Integral) and 1 <= k <= (offer.actions.size or 0)):
-            raise ValueError(
-                f"k={k} must be from 1 to the number of listed actions: {offer.actions}."
-            )
-        offer.situate(situation)
-        self._screen.check(self.learner, offer, situation[None], k)
-        point = redraw(self.learner.belief, offer, k)
-        [rewards] = offer.checked_rewards(point[None], ranked=True)
-        ranked = np.lexsort((self.learner.rng.random(len(rewards)), -rewards))[:k].tolist()
-        self._warn()
-        choices = [Choice(offer.actions.action(i), i, offer.row(i), point) for i in ranked]
-        if propensity:
-            others = self.learner.panel(PROPENSITY_DRAWS - 1)
-            shares, count = offer.average(partial(chances_of_top, k=k), others, k, ranked=True)
-            chances = ((shares * count + 1) / (count + 1)).clip(max=1).tolist()
-            choices = [choice._replace(propensity=chances[choice.position]) for choice in choices]
-        return self._ledger.open_each(zip(*choices, strict=True), [dict(known) for _ in choices])
+        (situation, known), offer = self._intake.situation(context), self._offer(actions)
+        check.require(offer.actions.size, "actions", offer.actions, "listed, to be ranked")
+        k = check.whole("k", k, 1, offer.table.size)
+        return [made for made, _ in self._decide(offer, [situation], [known], propensity, key, k)]
 
-    def tell(self, decision: Decision | int, outcome: Any, *, action: Any = None) -> None:
+    def tell(self, decision: Decision | Id, outcome: Any, *, action: Any = None) -> None:
         """Learn the outcome of a decision, in any order and however late.
 
         Parameters
         ----------
-        decision : Decision or int
-            An open decision, or its id.
+        decision : Decision, int or str
+            An open or expired decision, or its id.
         outcome : value or mapping
             The outcome, or some outcome and exposure columns. Several outcomes may arrive apart.
         action : mapping, optional
             What was really done, if not what was decided.
+
+        Raises
+        ------
+        UnknownDecision, AlreadyTold, DecisionWithdrawn
         """
-        self._ledger.settle(decision, outcome, action, self.learner)
+        with self._guard.lock:
+            self._record.tell(decision, outcome, action)
+
+    def tell_batch(self, decisions: Iterable[Decision | Id], outcomes: Any) -> None:
+        """Learn the outcomes of many decisions: all of them, or none if one is refused.
+
+        Parameters
+        ----------
+        decisions : sequence of Decision or of ids
+        outcomes : sequence, DataFrame or mapping of columns
+            What `tell` takes, for each decision in order; or outcome and exposure columns.
+        """
+        with self._guard.lock:
+            self._record.tell_batch(decisions, outcomes)
+
+    def revise(self, decision: Decision | Id, outcome: Any) -> None:
+        """Replace outcomes or exposures of a told decision or an imported row, however often.
+
+        Takes ``outcome`` as `tell` does. The row keeps its age, and `revisions` the old values.
+        """
+        with self._guard.lock:
+            self._record.revise(decision, outcome)
+
+    def withdraw(self, decision: Decision | Id) -> None:
+        """Close an open decision, or take a told or imported row out as if it had never come."""
+        with self._guard.lock:
+            self._record.withdraw(decision)
+
+    def expire(self, older_than: timedelta, outcome: Any) -> int:
+        """Assume an outcome, such as no sale, for each open decision that has waited so long.
+
+        A real outcome that comes later replaces it through `tell`.
+
+        Returns
+        -------
+        int
+            How many decisions got the outcome.
+        """
+        with self._guard.lock:
+            return self._record.expire(check.duration("older_than", older_than), outcome)
 
     def observe(self, rows: pd.DataFrame | Mapping[str, Any]) -> None:
         """Add history that the agent did not choose: all of the rows, or none if one is refused.
 
-        Columns are matched by name, and others ignored.
+        Columns are matched by name. ``id`` and ``propensity`` are kept for the `log`, and others
+        ignored. An id that the agent already has is refused, so a log cannot count twice.
         """
-        if len(checked := self.intake.table_rows(rows)):
-            self.learner.add(checked)
+        with self._guard.lock:
+            self._record.observe(rows)
 
-    def adopt(self, decision: Decision) -> None:
-        """Take on an open decision that was made elsewhere, so that it can be told."""
-        self._ledger.adopt(decision)
-
-    def withdraw(self, decision: Decision | int) -> None:
-        """Close a decision whose outcome will never be told to this agent."""
-        self._ledger.withdraw(decision)
+    def adopt(self, decision: Decision | Mapping[str, Any]) -> None:
+        """Take on an open decision that was made elsewhere, or its ``to_dict()``, under its id."""
+        with self._guard.lock:
+            self._record.adopt(decision)
 
     @property
     def history(self) -> pd.DataFrame:
         """The rows so far, in the order that their first outcome arrived."""
-        return self.learner.history.frame()
+        with self._current():
+            return frame(self.model.rows, self._learner.history.rows)
+
+    @property
+    def log(self) -> pd.DataFrame:
+        """The history with each row's ``id``, ``propensity``, ``asked_at`` and ``told_at``."""
+        with self._current():
+            return logbook.log(self._record)
+
+    @property
+    def revisions(self) -> pd.DataFrame:
+        """Each row as it was before a change or a withdrawal, with ``id`` and ``revised_at``."""
+        with self._current():
+            return logbook.revisions(self._record)
 
     @property
     def pending(self) -> list[Decision]:
-        """The decisions that still lack an outcome."""
-        return self._ledger.pending
+        """The decisions that still lack an outcome, oldest first, without their draws."""
+        with self._current():
+            return [entry.decision() for entry in self._record.storage.pending()]
 
     @property
     def stats(self) -> Stats:
         """What the last decision's draw cost and showed."""
-        return self.learner.belief.stats
+        with self._guard.lock:
+            return self._learner.stats
 
     def posterior(
         self,
@@ -262,20 +306,22 @@ class Agent:
         """
         groups = chosen_groups(groups)
         traces.check_draws(draws, chains, self.model.space.size)
-        points, statistics = self.learner.view.chains(draws, chains)
         per_row = [per_row] if isinstance(per_row, str) else list(per_row)
-        found = {
-            "posterior": traces.variables(self.model, points, self.learner.history.rows, per_row)
-        }
-        found |= {"sample_stats": statistics} if statistics else {}
-        return traces.tree(self.model, found | extra_groups(self.learner, points, groups))
+        with self._current():
+            points, statistics = self._learner.chains(draws, chains)
+            rows = self._learner.history.rows
+            found = {"posterior": traces.variables(self.model, points, rows, per_row)}
+            found |= {"sample_stats": statistics} if statistics else {}
+            return traces.tree(self.model, found | extra_groups(self._learner, points, groups))
 
     def diagnose(self, draws: int = 1000, chains: int = 4) -> Diagnosis:
-        """Check the sampler on the rows so far, and the model's predictions of their outcomes.
+        """Check the sampler, the model's predictions of the rows so far, and the untold decisions.
 
         The verdict has ``ok``, and ``findings`` in plain words, each with its mend.
         """
-        return examine(self.learner, draws, chains)
+        with self._current():
+            diagnosis = examine(self._learner, draws, chains)
+            return replace(diagnosis, findings=self._backlog() + diagnosis.findings)
 
     def predict(
         self,
@@ -303,10 +349,10 @@ class Agent:
             With dims ``("chain", "draw", "action")``.
         """
         offer, name = self._finite(context, actions), var or self.model.reward_name
-        if not self.model.graph.along_rows(self.model.graph.forecast(name)):
-            raise ValueError(f"{name!r} does not vary with the rows: read it from posterior().")
+        traces.check_per_row(self.model, name)
         traces.check_draws(draws, 4, offer.table.size)
-        points, _ = self.learner.view.chains(draws, 4)
+        with self._current():
+            points, _ = self._learner.chains(draws, 4)
         values = traces.evaluate(self.model, name, points, offer.table)
         return traces.by_action(name, values, offer.actions)
 
@@ -324,9 +370,16 @@ class Agent:
 
         Takes contexts as `ask_batch` does, and returns an array by context and action.
         """
-        situations, offer = self.intake.situations(contexts), self.offer(actions)
-        self._chooser.check(offer, propensity=True)
-        return self._chooser.chances(self.learner, offer, situations, self._ledger.next_id)
+        situations, known = self._situations(contexts, Agent._MAX_BATCH)
+        self._check_offer(offer := self._offer(actions), propensity=True)
+        odds, firsts = np.empty((len(known), offer.table.size)), {}  # type: ignore[var-annotated]
+        with self._current():
+            parts = self._learner, self._record.storage, offer, situations, known, self._floor
+            request = Request(*parts, looking=True)
+            for at, situation in enumerate(situations):
+                first = firsts.setdefault(situation.tobytes(), at)
+                odds[at] = self._rule._odds(request, at) if first == at else odds[first]
+        return odds
 
     def expected_loss(self, context: Context = None, *, actions: Any = None) -> pd.Series:
         """Estimate the reward lost in each round by settling on each action now.
@@ -337,25 +390,25 @@ class Agent:
         lost, _ = offer.average(losses, self._many_draws())
         return pd.Series(lost, offer.actions.index(), name="expected_loss")
 
-    def recommend(
-        self, context: Context = None, *, actions: Any = None, rough: bool = False
-    ) -> dict[str, Any]:
+    def recommend(self, context: Context = None, *, actions: Any = None) -> dict[str, Any]:
         """Return the action with the best posterior mean reward; of an interval, on a grid.
 
         Only the actions that are least often forbidden compete, and they must be allowed more
-        often than not. With ``rough`` the mean is over the draws that the sampler already holds,
-        which costs no pass over the rows.
+        often than not.
+
+        Warns
+        -----
+        UntoldWarning
+            If old decisions pile up with no outcome.
         """
-        offer = self._finite(context, actions)
-        points = self.learner.view.cloud(PROPENSITY_DRAWS // 2) if rough else self._many_draws()
-        (allowed, means), count = offer.average(merits, points)
-        best = int(best_means(allowed, means).argmax())
-        if (chance := allowed[best] * count / len(points)) <= 0.5:
-            raise unlikely(self.model, offer.actions.action(best), chance)
-        return offer.actions.action(best)
+        best = self._finite(context, actions).best_on_average(self._many_draws())
+        for finding in self._backlog():
+            text = f"{finding.problem} {finding.mend}"
+            warnings.warn(text, UntoldWarning, skip_file_prefixes=_THIS_FILE)
+        return best
 
     def clone(self, **changes: Any) -> Self:
-        """Return an agent with the same model, history and open decisions, and its own draws.
+        """Return an agent in memory with the same model and record, and its own draws.
 
         Parameters
         ----------
@@ -363,66 +416,143 @@ class Agent:
             Any of ``seed``, ``sampler``, ``actions``, ``rule``, ``floor``, ``window`` and
             ``discount``.
         """
-        twin = copy.copy(self)
-        twin.actions = ActionSet(changes.pop("actions", self.actions))
-        seed, sampler = changes.pop("seed", None), changes.pop("sampler", self.sampler)
-        chooser, memory = (
-            replace(part, **{name: changes.pop(name) for name in vars(part) if name in changes})
-            for part in (self._chooser, self.learner.memory)
-        )
-        if changes:
-            raise ValueError(f"clone cannot change {list(changes)}: make a new Agent for that.")
-        if seed is None:
-            self._clones += 1
-            seed = [*self._clone_seed, self._clones]
-        twin._ledger, twin._screen = self._ledger.copy(), copy.copy(self._screen)
-        twin._configure(sampler, seed, chooser, memory, self.learner.history.copy())  # type: ignore[arg-type]
+        own: dict[str, Any] = {"actions": self.actions, "sampler": self.sampler, "seed": None}
+        own |= {"rule": self._rule, "floor": self._floor}
+        forgetting = {name: changes.pop(name) for name in ("window", "discount") if name in changes}
+        if unknown := sorted(changes.keys() - own.keys()):
+            raise ValueError(f"clone cannot change {unknown}: make a new Agent for that.")
+        memory = replace(self._learner.memory, **forgetting)
+        settings, twin = own | changes, self._blank()
+        with self._current(), self._record.storage.reading():
+            self._record.catch_up()  # Now that no other process can write.
+            if settings["seed"] is None:
+                settings["seed"] = self._seeds.of_clone()
+            twin._configure(**settings)
+            storage, history = self._record.storage.copy(), self._learner.history.copy()
+            twin._attach(storage, self._record.revision, history, memory)
         return twin
 
-    def offer(self, actions: Any = None) -> Offer:
-        """Lay out an action set for the model: the agent's own by default."""
-        if actions is None or actions is self.actions:
-            return self._offer
-        actions = actions if isinstance(actions, ActionSet) else ActionSet(actions)
-        offer = self.intake.last_offer = Offer(self.model, actions, self.intake.base)
-        return offer
-
-    def _decide(
-        self, offer: Offer, situations: Array, contexts: list[dict[str, Any]], propensity: bool
-    ) -> list[Decision]:
-        self._chooser.check(offer, propensity)
-        self._screen.check(self.learner, offer, situations)
-        number = self._ledger.next_id
-        choices = self._chooser.choose(self.learner, offer, situations, number, propensity)
-        self._warn()
-        return self._ledger.open_each(choices, contexts)
-
-    def _warn(self) -> None:
-        if not self._warned and (trouble := self.learner.belief.trouble):
-            self._warned = True
-            warnings.warn(trouble, SamplerWarning, skip_file_prefixes=(__file__[:-3],))
-
-    def _finite(self, context: Context, actions: Any) -> Offer:
-        situation, offer = self.intake.situation(context)[0], self.offer(actions).grid
-        offer.situate(situation)
-        return offer
-
-    def _many_draws(self) -> Array:
-        return self.learner.view.draws(2 * PROPENSITY_DRAWS)
-
     def __repr__(self) -> str:
-        lines = {"actions": self.actions}
+        shown: dict[str, Any] = {"actions": self.actions}
         for role in ("context", "exposure", "outcome"):
-            lines[role] = ", ".join(self.model.rows.names[role])  # type: ignore[assignment]
-        settings = vars(self._chooser) | vars(self.learner.memory)
-        shown: dict[str, Any] = lines | {
+            shown[role] = ", ".join(self.model.rows.names[role])
+        with self._current():
+            rows, pending = self._learner.history.size, self._record.storage.waiting()[2]
+        rule = next((name for name, each in rules.NAMED.items() if each == self._rule), self._rule)
+        shown |= {
             "reward": self.model.reward_name,
             "free": ", ".join(self.model.space.slices),
-            "rows": f"{self.learner.history.size:,}, with {len(self.pending):,} decisions pending",
+            "rows": f"{rows:,}, with {pending:,} decisions pending",
             "sampler": f"{self.sampler.name} ({self._why})",
+            "rule": rule != "thompson" and rule,
+            "floor": self._floor,
+            **vars(self._learner.memory),
         }
-        shown |= {name: value for name, value in settings.items() if value != "thompson"}
         return "\n".join(["Agent", *(f"  {key:<9}{text}" for key, text in shown.items() if text)])
+
+    def _configure(self, actions: Any, sampler: Any, seed: Any, rule: Any, floor: float) -> None:
+        self.actions, self._seeds = ActionSet(actions), Seeds(seed)
+        self._rule, self._floor = rules.as_rule(rule), check.fraction("floor", floor)
+        self.sampler = samplers.choose(sampler, self.model)
+        self._why = self.sampler.describe(self.model)
+        self._standing = Offer(self.model, self.actions, self._intake.base)
+        self._check_offer(self._standing, propensity=False)
+
+    def _attach(self, storage: Storage, revision: int, history: History, memory: Memory) -> None:
+        """Take up a record, of which the history holds the rows at a revision."""
+        self._learner = Learner(self.model, self.sampler, memory, history, self._seeds.own)
+        self._record = Record(storage, self._learner, self._intake, revision)
+        self._guard, self._screen, self._warned = Guard(), Screen(self.model), False
+
+    def _blank(self) -> Self:
+        """Return the object that becomes a clone."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def _decide(
+        self,
+        offer: Offer,
+        situations: Any,
+        contexts: Sequence[dict[str, Any]],
+        propensity: bool,
+        key: Any,
+        top: int = 0,
+    ) -> list[Choice]:
+        if propensity is not False or self._floor or self._record.storage.shared:
+            propensity = self._logs_propensity(offer, check.flag("propensity", propensity))
+            self._check_offer(offer, propensity, ranking=bool(top))
+        learner, record = self._learner, self._record
+        with self._guard.lock:
+            if key is not None:
+                key = check.key("key", key)
+                if earlier := record.again(key, list(contexts) * (top or 1)):
+                    return earlier
+            if self._guard.copied:
+                if (seeds := self._seeds.of_copy(record.storage.claim_stream())) is not None:
+                    learner.reseed(seeds)
+                self._guard.copied = False
+            record.catch_up()
+            if self._screen.needed:
+                self._screen.check(learner, offer, situations, top or 1)
+            request = Request(
+                learner,
+                record.storage,
+                offer,
+                situations,
+                contexts,
+                self._floor,
+                propensity,
+                top or 1,
+            )
+            choices = self._rule._choose_top(request) if top else self._rule._choose(request)
+            if not self._warned and (trouble := learner.trouble):
+                self._warned = True
+                warnings.warn(trouble, SamplerWarning, skip_file_prefixes=_THIS_FILE)
+            return record.open(choices, key)
+
+    def _logs_propensity(self, offer: Offer, asked: bool) -> bool:
+        return asked
+
+    def _check_offer(self, offer: Offer, propensity: bool, ranking: bool = False) -> None:
+        size, floor = offer.actions.size, 0 if ranking else self._floor
+        if size is None and (floor or propensity):
+            raise ValueError(
+                "A floor and propensities need finitely many actions. List the choices instead of "
+                "giving an Interval or a Budget."
+            )
+        if floor * (size or 0) > 1 + 1e-12:
+            raise ValueError(f"floor={floor} is too high for {size} actions: the most is 1/{size}.")
+
+    def _offer(self, actions: Any = None) -> Offer:
+        """Lay out an action set for the model: the agent's own by default."""
+        if actions is None or actions is self.actions:
+            return self._standing
+        actions = actions if isinstance(actions, ActionSet) else ActionSet(actions)
+        return Offer(self.model, actions, self._intake.base)
+
+    def _finite(self, context: Context, actions: Any) -> Offer:
+        return self._offer(actions).grid.at(self._intake.situation(context)[0])
+
+    def _situations(self, contexts: Any, most: int = 0) -> tuple[Array, list[dict[str, Any]]]:
+        rows = self._intake.situations(contexts, most or self._MAX_BATCH)
+        columns = self.model.rows.names["context"]
+        return rows, records({name: c.decode(rows) for name, c in columns.items()}, len(rows))
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        """Keep other threads out, with every stored row learned."""
+        with self._guard.lock:
+            self._record.catch_up()
+            yield
+
+    def _many_draws(self) -> Array:
+        with self._current():
+            return self._learner.look(_SUMMARY_DRAWS)
+
+    def _backlog(self) -> tuple[Finding, ...]:
+        with self._guard.lock:
+            return backlog(*self._record.storage.waiting()[:2])
 
 
 def _compile(

@@ -63,11 +63,9 @@ class Truth:
     def best(self, context: Any, actions: ActionSet, round: int = 0) -> float:
         """Return the best expected reward on offer."""
         if self._offer is None or self._offer.actions is not actions:
-            self._offer = self._intake.last_offer
-        if self._offer is None or self._offer.actions is not actions:
             self._offer = Offer(self._model, actions, self._intake.base)
-        self._offer.situate(self._intake.situation(context)[0])
-        return float(self._offer.best(self.point, self._ties)[3])
+        offer = self._offer.at(self._intake.situation(context)[0])
+        return float(offer.best(self.point, self._ties)[3])
 
     def _no_outcome(self, rows: Array) -> ValueError:
         model = self._model
@@ -106,11 +104,11 @@ def draw_truths(agent: Agent, count: int, rng: np.random.Generator) -> list[Trut
         tried += len(drawn)
     # Made before the model is sent to workers, so that each compiles it once.
     _ = model.plain_outcome or model.simulators
-    return [Truth(agent.intake, np.ascontiguousarray(point)) for point in points[:count]]
+    return [Truth(agent._intake, np.ascontiguousarray(point)) for point in points[:count]]
 
 
 def _draw_points(agent: Agent, count: int, rng: np.random.Generator) -> Array:
-    model, rows = agent.model, agent.learner.rows
+    model, rows = agent.model, agent._learner.rows
     if not len(rows) and model.space.forward_is_exact and model.space.can_draw_forward:
         return np.array([model.space.forward(rng)[0] for _ in range(count)])
     if model.closed_form and not agent.sampler.closed_form:
@@ -132,8 +130,8 @@ def _playable(agent: Agent) -> Callable[[Array], bool]:
 
 def _foreseen_rows(agent: Agent) -> tuple[Array, set[str]]:
     """Cross the actions with the contexts that are known, and name the columns that are not."""
-    layout, history = agent.model.rows, agent.learner.history.rows
-    rows, unknown = agent.offer().grid.table.rows(), set(layout.names["outcome"])
+    layout, history = agent.model.rows, agent._learner.history.rows
+    rows, unknown = agent._offer().grid.table.rows(), set(layout.names["outcome"])
     for name, column in layout.names["context"].items():
         if column.labels or (column.integer and not column.shape and column.high < _MAX_ROWS):
             values = np.arange(len(column.labels or ()) or column.high + 1)[:, None]

@@ -99,7 +99,7 @@ MISTAKES = [
         lambda agent, open: agent.observe({k: v * 2 for k, v in ROW.items()} | {"sold": [1, 12]}),
         "Row 1",
     ),
-    (lambda agent, open: agent.posterior(draws=0), "positive"),
+    (lambda agent, open: agent.posterior(draws=0), "at least 1"),
     (lambda agent, open: agent.clone(model=None), "cannot change"),
 ]
 

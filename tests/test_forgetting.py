@@ -12,6 +12,7 @@ from scipy import stats
 
 import ppts
 from ppts.samplers import Exact
+from ppts.storage.base import Edit
 from tests.chance import shares_agree
 from tests.samplers.oracles import follows
 
@@ -69,7 +70,7 @@ def stream(agent, x, y, step=1, draw=True):
 
 
 def fixed_draws(agent):
-    return agent.learner.fork(np.random.default_rng(0)).draws(200)
+    return agent._learner.fork(np.random.default_rng(0)).draws(200)
 
 
 CLOSED = [regression, unknown_variance, normal_arm, gamma_arm, trials, states]
@@ -128,7 +129,8 @@ def test_an_amended_outlier_leaves(likelihood, memory):
     right = stream(blank(likelihood).clone(**memory), x, y)
     x[20, 0], y[20] = 1e12, 3e11
     agent = stream(blank(likelihood).clone(**memory), x, y)
-    agent.learner.amend(20, right.learner.history.rows[20:21])
+    rows = right._learner.history.rows
+    agent._learner.follow(Edit(rows[:0], {20: rows[20]}))
     np.testing.assert_allclose(fixed_draws(agent), fixed_draws(right), rtol=1e-6, atol=1e-6)
 
 
@@ -171,7 +173,7 @@ def test_an_approximation_forgets_an_outlier(likelihood, feature, outcome, sampl
     agent.ask()
     fresh = agent.clone(seed=0)
     fresh.ask()
-    got, expected = (each.learner.belief.gaussian.dense() for each in (agent, fresh))
+    got, expected = (each._learner.belief.gaussian.dense() for each in (agent, fresh))
     # Folding may leave a fit a tenth of a standard deviation from the next; this allows three.
     assert np.abs(expected.places(got.mean)).max() < 0.3
     spreads = [np.linalg.norm(each.factor, axis=1) for each in (got, expected)]

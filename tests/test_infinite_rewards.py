@@ -1,6 +1,7 @@
 """Minus infinity forbids an action, and an overflow never decides a ranking."""
 
 from functools import cache
+from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -14,10 +15,11 @@ from scipy import integrate, stats
 
 import ppts
 from ppts import experiments as ex
-from ppts.loop.rules import RULES, chances_of_best
+from ppts.loop.standings import chances_of_best
+from ppts.rules import NAMED
 from tests.chance import ERRORS, shares_agree
 
-ALL_RULES = ["thompson", *RULES]
+ALL_RULES = list(NAMED)
 REWARDS = {
     # Each is of the action x, the context cap and the slope b.
     "capped": lambda x, cap, b: pt.switch(x <= cap, b * x, -np.inf),
@@ -79,7 +81,7 @@ def test_summaries_leave_out_a_forbidden_action(reward):
     top = agent.ask_top(2, cap(2), propensity=True)
     assert sorted((each.index, each.propensity) for each in top) == [(1, 1), (2, 1)]
     agent.observe({"x": [30.0], "cap": [99.0], "y": [30.0]})
-    assert agent.recommend(cap(2)) == agent.recommend(cap(2), rough=True) == {"x": 2}
+    assert agent.recommend(cap(2)) == {"x": 2}
     assert 1.95 < agent.recommend(cap(2), actions=RANGE)["x"] <= 2
     assert 2.1 - 1e-6 < agent.ask(cap(2.1), actions=RANGE).action["x"] <= 2.1
 
@@ -219,7 +221,8 @@ extreme = st.sampled_from([-np.inf, -1.7e308, -1.0, 0.0, 1e-300, 2.0, 1e200, 1.7
 @given(st.lists(st.tuples(extreme, extreme, extreme), min_size=1, max_size=5), st.integers(1, 50))
 def test_every_rule_gives_chances_and_none_to_an_action_that_is_always_forbidden(draws, number):
     rewards = np.array([draw for draw in draws if max(draw) > -np.inf] or [(0.0, -np.inf, 0.0)])
-    for chances in chances_of_best(rewards, 0.1), *(r(rewards, number) for r in RULES.values()):
+    turn = SimpleNamespace(rewards=rewards.copy, number=number)
+    for chances in chances_of_best(rewards, 0.1), *(r.chances(turn) for r in NAMED.values()):
         assert chances.sum() == pytest.approx(1)
         assert chances.min() >= 0
         assert not chances[(rewards == -np.inf).all(axis=0)].any()

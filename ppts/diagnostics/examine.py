@@ -28,7 +28,7 @@ def examine(learner: Learner, draws: int, chains: int) -> Diagnosis:
     traces.check_draws(draws, chains, model.space.size)
     if draws < MIN_DRAWS:
         raise ValueError(f"draws={draws} are too few to judge by. Give at least {MIN_DRAWS}.")
-    rng = learner.view.rng
+    rng = learner.view_rng
     checkpoint = measure(learner, rng, draws, chains, compare=True)
     figures = {name: np.full((1, 1), checkpoint.figures.get(name, np.nan)) for name in FIGURES}
     bounds = limits(draws, chains, model.space.size)

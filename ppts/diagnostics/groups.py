@@ -31,7 +31,7 @@ def extra_groups(learner: Learner, points: Array, names: list[str]) -> dict[str,
     """Compute groups for posterior points by chain and draw, on the rows that count."""
     if not names:
         return {}
-    model, rows, rng = learner.model, learner.rows, learner.view.rng
+    model, rows, rng = learner.model, learner.rows, learner.view_rng
     groups: dict[str, Group] = {}
     if not set(names) <= {"prior", "log_prior"}:
         cells = sum(rows[:, column.cells].size for column in model.rows.names["outcome"].values())

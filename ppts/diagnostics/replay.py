@@ -9,9 +9,10 @@ from ppts.kernels.machine import Array
 from ppts.loop.history import History
 from ppts.loop.learner import Learner
 from ppts.loop.offer import Offer
-from ppts.loop.rules import chances_of_best
+from ppts.loop.standings import chances_of_best
 from ppts.model import CompiledModel
 from ppts.samplers import Belief
+from ppts.storage.base import Edit
 
 # Outcomes that are placed, and predictions for each; fewer where each costs a call of its own.
 _PLAIN, _GENERAL = (1000, 39), (300, 9)
@@ -92,7 +93,7 @@ def _beliefs(
     twin = Learner(model, learner.sampler, learner.memory, History(model.rows), seeds)
     for told in stops:
         if len(new := rows[twin.history.size : start + told - 1]):
-            twin.add(new)
+            twin.follow(Edit(new))
         yield told, twin.belief
 
 

@@ -15,7 +15,7 @@ class Finding:
     ----------
     check : str
         A short name, such as ``"r_hat"`` or ``"predictive"``.
-    blame : {"sampler", "model"}
+    blame : {"sampler", "model", "record"}
     problem, mend : str
     policy : str
         In an experiment, whose check it was.
@@ -24,7 +24,7 @@ class Finding:
     """
 
     check: str
-    blame: Literal["sampler", "model"]
+    blame: Literal["sampler", "model", "record"]
     problem: str
     mend: str
     policy: str = ""

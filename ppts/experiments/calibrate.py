@@ -27,7 +27,7 @@ from ppts.experiments.simulation import MAX_ROUNDS, MAX_RUNS, MAX_SEED
 from ppts.experiments.world import FullWorld
 from ppts.kernels.machine import Array
 from ppts.loop import traces
-from ppts.loop.learner import Memory
+from ppts.loop.forgetting import Memory
 from ppts.samplers import Exact, SamplerWarning
 from ppts.truth import Truth, draw_truths
 
@@ -106,7 +106,7 @@ def calibrate(
     seed = None if seed is None else check.whole("seed", seed, 0, MAX_SEED)
     expected = "a function of (rng, round)"
     check.require(candidates is None or callable(candidates), "candidates", candidates, expected)
-    if agent.learner.memory != Memory():
+    if agent._learner.memory != Memory():
         raise ValueError(
             "An agent that forgets rows is not meant to be calibrated under a fixed truth. "
             "Give agent.clone(window=None, discount=None)."
@@ -132,9 +132,9 @@ def _play(
     probe = _Probe(player, truth.point, checkpoints, rng)
     world = FullWorld(_no_reward, truth.outcome, _no_reward)
     with warnings.catch_warnings(action="ignore", category=SamplerWarning):
-        play(probe, world, plan, rng.spawn(3), Log(), None, {})  # type: ignore[arg-type]
+        play(probe, world, plan, rng.spawn(3), Log())  # type: ignore[arg-type]
     leaning = probe.leaning / (plan.rounds - 1)
-    return _Run(np.array(probe.ranks), leaning, player.learner.belief.trouble)
+    return _Run(np.array(probe.ranks), leaning, player._learner.trouble)
 
 
 def _no_reward(*_: Any) -> float:
@@ -155,11 +155,11 @@ class _Probe:
         self.exact = None
         if agent.model.closed_form and not agent.sampler.closed_form:
             self.exact = Exact().start(agent.model, rng)
-            if agent.learner.history.size:
-                self.exact.update(agent.learner.rows)
+            if agent._learner.history.size:
+                self.exact.update(agent._learner.rows)
 
     def ask(self, context: Any, *, actions: Any) -> Decision:
-        learner, model = self.agent.learner, self.agent.model
+        learner, model = self.agent._learner, self.agent.model
         replays = []
         if not self.round:
             replays = list(learner.fork(self.rng).draws(DRAWS - 1))
@@ -187,7 +187,7 @@ class _Probe:
     def tell(self, decision: Decision, outcome: Any) -> None:
         self.agent.tell(decision, outcome)
         if self.exact:
-            self.exact.update(self.agent.learner.history.rows[-1:])
+            self.exact.update(self.agent._learner.history.rows[-1:])
 
 
 def _judge(agent: Agent, played: list[_Run], checkpoints: list[int]) -> Calibration:

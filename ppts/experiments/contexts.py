@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ppts import _checks as check
+from ppts.experiments.protocols import is_agent
 from ppts.experiments.run import Draw
 
 
@@ -37,7 +38,6 @@ def given_contexts(contexts: pd.DataFrame | Draw | None) -> Draw | None:
 def past_contexts(*policies: Any) -> Draw | None:
     """Resample the history of the first agent that has context columns."""
     for policy in policies:
-        columns = getattr(getattr(policy, "model", None), "columns", {})
-        if names := [name for name, column in columns.items() if column.role == "context"]:
+        if is_agent(policy) and (names := list(policy.model.rows.names["context"])):
             return Resample(policy.history[names])
     return None

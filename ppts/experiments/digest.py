@@ -12,7 +12,7 @@ from ppts._digest import Digest, attributes
 
 # What a run replaces, and what follows from an agent's other attributes.
 _NOT_SETTINGS = (
-    "_clone_seed", "_clones", "_warned", "_ledger", "_offer", "_screen", "intake", "learner",
+    "_seeds", "_warned", "_guard", "_record", "_standing", "_screen", "_intake", "_learner",
 )  # fmt: skip
 
 
@@ -34,8 +34,8 @@ class _Settings(Digest):
             return [thing.index, *((name, column.array) for name, column in thing.items())]
         if _is(thing, "ppts.agent", "Agent"):
             settings = {k: v for k, v in attributes(thing).items() if k not in _NOT_SETTINGS}
-            learned = [thing.learner.memory, thing.learner.history.rows]
-            return [type(thing), settings, thing.intake.base, learned]
+            learned = [thing._learner.memory, thing._learner.history.rows]
+            return [type(thing), settings, thing._intake.base, learned]
         if _is(thing, "ppts.model.compiled", "CompiledModel"):
             return _model_parts(thing)
         if _is(thing, "pymc.model.core", "Model"):

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ppts import _checks as check
 from ppts.actions import ActionSet
-from ppts.experiments.protocols import Columns, World
+from ppts.experiments.protocols import Columns, World, is_agent
 from ppts.experiments.world import FullWorld, remember
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Belief:
 
     def __init__(self, agent: "Agent") -> None:
         expected = "an Agent to draw truths from; other policies need an environment"
-        check.require(hasattr(agent, "posterior"), "the source of truths", agent, expected)
+        check.require(is_agent(agent), "the source of truths", agent, expected)
         self.agent = agent
 
     @property

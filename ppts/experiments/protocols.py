@@ -1,13 +1,22 @@
 """What `simulate` needs from a policy and from an environment."""
 
+import sys
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeGuard
 
 import numpy as np
 
 from ppts.decision import Decision
 
+if TYPE_CHECKING:
+    from ppts.agent import Agent
+
 type Columns = Mapping[str, Any]
+
+
+def is_agent(policy: object) -> "TypeGuard[Agent]":
+    """Whether a policy is an `Agent`, without making other experiments wait for PyMC's import."""
+    return isinstance(policy, getattr(sys.modules.get("ppts.agent"), "Agent", ()))
 
 
 class Policy(Protocol):

@@ -5,11 +5,11 @@ import threading
 import traceback
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import scipy.linalg  # noqa: F401 (loads SciPy's own BLAS, so that its threads are limited too)
@@ -66,11 +66,25 @@ class Report:
     traceback: str = ""
 
 
+class Observer(Protocol):
+    """Looks inside one kind of policy during a run."""
+
+    stops: dict[int, Callable[[], None]]
+    """What to call once each of some numbers of rounds is played."""
+
+    def recommend(self, context: Any, *, actions: Any) -> Any:
+        """Stand in for the policy's own `recommend`."""
+
+    def record(self) -> Record:
+        """Return what was seen, once the run is over."""
+
+
 def execute(
     task: Task,
     policy: Policy,
     environment: Environment,
     plan: Plan,
+    watcher: Callable[[Any, Task, Plan], Observer] | None,
     tick: Callable[[int], None] | None = None,
 ) -> Report:
     """Play one run on a copy of the policy, keeping its warnings and any error for the caller."""
@@ -85,13 +99,8 @@ def execute(
             truth_rng, policy_rng, *streams = np.random.default_rng(task.seed).spawn(5)
             world = complete(environment.start(truth_rng))
             player = policy.clone(seed=int(policy_rng.integers(2**32)))
-            watch = None
-            if plan.watched and is_agent(player):
-                # Imported here so that experiments with no agent never wait for PyMC.
-                from ppts.experiments.watch import Watch
-
-                watch = Watch(player, task, plan)  # type: ignore[arg-type]
-            play(player, world, plan, streams, log, tick, watch.stops if watch else {})
+            watch = watcher(player, task, plan) if watcher else None
+            play(player, world, plan, streams, log, tick, watch)
             report.record = record_run(log, world, plan.thin) | (watch.record() if watch else {})
         except Exception as error:
             report.error = f"{type(error).__name__} after {len(log.seconds)} rounds: {error}"
@@ -103,26 +112,22 @@ def execute(
     return report
 
 
-def is_agent(policy: Policy) -> bool:
-    return hasattr(policy, "learner")
-
-
 def play(
     policy: Policy,
     world: FullWorld,
     plan: Plan,
     streams: list[np.random.Generator],
     log: Log,
-    tick: Callable[[int], None] | None,
-    stops: Mapping[int, Callable[[], None]],
+    tick: Callable[[int], None] | None = None,
+    watch: Observer | None = None,
 ) -> None:
-    """Play every round, writing to `log`, and call each of `stops` once that many are played."""
+    """Play every round, writing to `log`."""
     # Separate streams keep offers and delays the same whatever a policy makes the world draw.
     offer_rng, outcome_rng, delay_rng = streams
     standing = plan.actions
     given = standing if getattr(policy, "actions", None) is None else None
     has_stats = hasattr(policy, "stats")
-    due = defaultdict(list)
+    due, stops = defaultdict(list), watch.stops if watch else {}
 
     for round in range(plan.rounds):
         context, offered = _offer(world, plan, offer_rng, round)
@@ -156,10 +161,8 @@ def play(
         if tick and round % ROUNDS_PER_TICK == 0:
             tick(round)
 
-    if hasattr(policy, "recommend"):
-        # An agent's thousands of fresh draws could cost more than the whole run.
-        options = {"rough": True} if is_agent(policy) else {}
-        action = policy.recommend(context, actions=actions, **options)
+    if recommend := getattr(watch or policy, "recommend", None):
+        action = recommend(context, actions=actions)
     log.simple_regret = best - _expected(world, action, context, round)
 
 

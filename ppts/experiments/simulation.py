@@ -23,10 +23,10 @@ from ppts.experiments.contexts import given_contexts, past_contexts
 from ppts.experiments.digest import digest, own_code
 from ppts.experiments.environments import Belief
 from ppts.experiments.problems import Problems
-from ppts.experiments.protocols import Environment, Policy
+from ppts.experiments.protocols import Environment, Policy, is_agent
 from ppts.experiments.record import kept_rounds
 from ppts.experiments.result import Collector
-from ppts.experiments.run import Draw, Plan, Report, Task, execute, is_agent
+from ppts.experiments.run import Draw, Plan, Report, Task, execute
 from ppts.experiments.store import OWN_CODE, Store, stored_reports, stored_settings
 from ppts.experiments.world import check_environment, first_actions, per_run
 
@@ -106,7 +106,7 @@ def simulate(
     policies = _named(agents)
     names, players = list(policies), list(policies.values())
     if environment is None:
-        environment = Belief(next((p for p in players if hasattr(p, "posterior")), players[0]))  # type: ignore[arg-type]
+        environment = Belief(next((p for p in players if is_agent(p)), players[0]))  # type: ignore[arg-type]
     check_environment(environment)
     rounds, runs = (
         check.whole("rounds", rounds, 1, MAX_ROUNDS),
@@ -213,6 +213,14 @@ def _diagnostics(
     return gather(agents, collector.watched, plan, runs)
 
 
+def _watcher(policy: Policy) -> Any:
+    if not is_agent(policy):
+        return None
+    from ppts.experiments.watch import Watch
+
+    return Watch
+
+
 def _execute_all(
     tasks: list[Task],
     policies: list[Policy],
@@ -240,9 +248,15 @@ def _execute_all(
 
         # Only a run in this process can move the bar while it plays.
         local_tick = tick if visible and parallel.n_jobs == 1 else None
+        watchers = list(map(_watcher, policies))
         reports = parallel(
             joblib.delayed(execute)(
-                task, policies[task.policy], environments[task.run], plan, local_tick
+                task,
+                policies[task.policy],
+                environments[task.run],
+                plan,
+                watchers[task.policy],
+                local_tick,
             )
             for task in tasks
         )

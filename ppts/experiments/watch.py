@@ -19,6 +19,7 @@ from ppts.loop import traces
 
 DRAWS, CHAINS = 250, 4
 MAX_KEPT_NUMBERS = 2_000_000
+_FINAL_DRAWS = 1000
 
 
 def checkpoints(rounds: int) -> list[int]:
@@ -36,14 +37,19 @@ class Watch:
     """
 
     def __init__(self, agent: Agent, task: Task, plan: Plan) -> None:
-        self._agent, self._plan, self._start = agent, plan, agent.learner.history.size
+        self._agent, self._plan, self._start = agent, plan, agent._learner.history.size
         self._closely, self._seed = task.run < plan.watched, task.seed
         self.stops: dict[int, Callable[[], None]] = {
-            round: partial(self._check, round) for round in checkpoints(plan.rounds)
+            round: partial(self._check, round) for round in checkpoints(plan.rounds) if plan.watched
         }
         self._troubles: list[str] = []
         self._figures = np.full((len(FIGURES), len(self.stops)), np.nan)
         self._groups: dict[str, Mapping[str, Any]] = {}
+
+    def recommend(self, context: Any, *, actions: Any) -> dict[str, Any]:
+        """Recommend from the draws at hand: many fresh ones could cost more than the run."""
+        offer = self._agent._finite(context, actions)
+        return offer.best_on_average(self._agent._learner.look(_FINAL_DRAWS, rough=True))
 
     def record(self) -> Record:
         """Return what was seen, once the run is over."""
@@ -58,7 +64,7 @@ class Watch:
         return {(group, k): np.asarray(v) for group in groups for k, v in groups[group].items()}
 
     def _check(self, round: int) -> None:
-        learner, last = self._agent.learner, round == self._plan.rounds
+        learner, last = self._agent._learner, round == self._plan.rounds
         # A closed form has no state that could go wrong on the way.
         if self._closely and (last or not learner.sampler.closed_form):
             with self._sparing_the_run():
@@ -69,12 +75,12 @@ class Watch:
                     kept = slice(None, None, 1 + points.size // MAX_KEPT_NUMBERS)
                     self._groups["points"] = {"points": points[:, kept]}
                     self._groups["sample_stats"] = {k: v[:, kept] for k, v in stats.items()}
-        self._troubles.append(learner.belief.trouble or "")
+        self._troubles.append(learner.trouble or "")
 
     def _replay(self) -> None:
         agent, rng = self._agent, np.random.default_rng([self._seed, 0])
         standing = self._plan.candidates is None and not agent.model.rows.names["context"]
-        replay = Replay(agent.learner, self._start, rng, agent.offer() if standing else None)
+        replay = Replay(agent._learner, self._start, rng, agent._offer() if standing else None)
         parts = ("told", "skipped", "stages", "chances")
         self._groups |= {"replay": {k: getattr(replay, k) for k in parts}, "pit": replay.pit}
 

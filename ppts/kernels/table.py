@@ -37,6 +37,12 @@ class Table:
         table.append(rows)
         return table
 
+    def copy(self) -> "Table":
+        """Return a table of the same rows."""
+        twin = object.__new__(Table)
+        twin.__dict__.update(self.__dict__, data=self.data.copy())
+        return twin
+
     def block(self, offset: int) -> Array:
         """Return a writable ``(rows, width)`` view of the column at this offset."""
         start, width = offset * self.capacity, self._blocks[offset]

@@ -141,7 +141,7 @@ class Trial:
 
         logged = pd.concat([self.log.finished, self.log.pending]) if self.log else pd.DataFrame()
         if seed is None:
-            seed = int(self.agent.clone().learner.rng.integers(2**63))
+            seed = int(self.agent.clone()._learner.rng.integers(2**63))
         # The same log gives the same batch, and a longer one gives fresh random numbers.
         agent = self.agent.clone(seed=[seed, len(logged)])
         with naming(contexts or "The batch"), rows_named(table):

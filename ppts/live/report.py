@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ppts.agent import Agent
+from ppts.decision import UntoldWarning
 
 SHOWN_ACTIONS = 20
 SHOWN_CONTEXTS = 10
@@ -21,7 +22,8 @@ _number = "{:.4g}".format
 def report(agent: Agent, contexts: Sequence[Mapping[Any, Any]]) -> str:
     """The agent, its parameters with their diagnostics, and its actions in each context."""
     sections = [repr(agent), _parameters(agent)]
-    sections += [_standing(agent, context) for context in contexts[:SHOWN_CONTEXTS]]
+    with warnings.catch_warnings(action="ignore", category=UntoldWarning):  # The verdict says it.
+        sections += [_standing(agent, context) for context in contexts[:SHOWN_CONTEXTS]]
     if len(contexts) > SHOWN_CONTEXTS:
         sections.append(f"Shown for the first {SHOWN_CONTEXTS} of {len(contexts):,} contexts.")
     return "\n\n".join(sections)

@@ -1,6 +1,7 @@
 """Turns what users give into checked flat rows."""
 
 from collections.abc import Callable, Mapping, Set
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -11,11 +12,8 @@ from ppts.actions import records
 from ppts.kernels.machine import Array
 from ppts.loop.headers import lacking, parts, select, warn_of_absent
 from ppts.loop.history import check_size
-from ppts.loop.witness import check_each
 from ppts.model import CompiledModel, RowError
 from ppts.model.columns import Column, Role
-
-MAX_BATCH = 1_000_000
 
 
 class Intake:
@@ -25,29 +23,24 @@ class Intake:
     ----------
     base : array
         A flat row with the default exposures and no outcome.
-    last_offer : Offer or None
-        The latest action set given for one call, which a simulated truth need not lay out again.
     """
 
     def __init__(self, model: CompiledModel, exposure: Mapping[str, Any]) -> None:
         self.model, self._names = model, model.rows.names
         self.base = model.rows.blank(1)[0]
         self.write(self.base, exposure, "exposure")
-        self._only_outcome = next(iter(self._names["outcome"].values()))
-        self._point = model.valid_point
-        self.last_offer: Any = None
 
     def write(self, row: Array, values: Any, role: Role) -> dict[str, Any]:
         """Put a value for every column of a role in a row, and return those values."""
         columns = self._names[role]
         if values is None:
             values = {}
-        elif not isinstance(values, dict | Mapping | pd.Series):
+        elif type(values) is not dict and not isinstance(values, Mapping | pd.Series):
             raise ValueError(
                 f"The {role} must map each of the columns {list(columns)} to a value; "
                 f"got {type(values).__name__}."
             )
-        if len(values) != len(columns) or not all(name in values for name in columns):
+        if columns.keys() != (values.keys() if type(values) is dict else set(values.keys())):
             missing = [name for name in columns if name not in values]
             unknown = [name for name in values.keys() if name not in columns]  # noqa: SIM118
             fault = f"lacks {missing[0]!r}" if missing else f"has no column {unknown[0]!r}"
@@ -78,33 +71,6 @@ class Intake:
         self.model.rows.check_derived(row[None])
         return row
 
-    def completed(self, row: Array, outcome: Any, action: Any, fresh: bool) -> Array:
-        """Return a decision's row, as a stack of one, with what `Agent.tell` was told.
-
-        Whether the likelihood can give it is for the learner to check.
-        """
-        rows = row[None].copy()
-        row, outcomes = rows[0], self._names["outcome"]
-        if isinstance(outcome, dict | Mapping) or (
-            isinstance(outcome, pd.Series) and not self._only_outcome.shape
-        ):
-            self._write_outcomes(row, outcome, fresh)
-        elif len(outcomes) == 1:
-            self._only_outcome.write(row, outcome)
-        else:
-            raise ValueError(
-                f"Say which outcome {outcome!r} is: give a mapping of {list(outcomes)}."
-            )
-        if action is not None:
-            if not isinstance(action, Mapping | pd.Series) and len(self._names["action"]) == 1:
-                action = dict.fromkeys(self._names["action"], action)
-            before = row.copy()
-            self.write(row, action, "action")
-            if not (fresh or np.array_equal(before, row, equal_nan=True)):
-                raise ValueError("The action cannot change once one of its outcomes is told.")
-        self._flag(rows)
-        return rows
-
     def table_rows(self, data: Any) -> Array:
         """Return the flat rows of a DataFrame or a mapping of columns."""
         given = _columns_of(data, self.model.columns)
@@ -114,20 +80,21 @@ class Intake:
                 warn_of_absent(column)
         return rows
 
-    def situations(self, contexts: Any) -> Array:
+    def situations(self, contexts: Any, most: int) -> Array:
         """Return flat rows for a number of decisions, or for a table or a list of contexts."""
-        if isinstance(contexts, Integral):
-            _check_batch(int(contexts))
+        check = partial(_check_batch, most=most)
+        if isinstance(contexts, Integral) and not isinstance(contexts, bool):
+            check(int(contexts))
             return self.situation(None)[0][None].repeat(int(contexts), axis=0)
         if not isinstance(contexts, list | tuple | Mapping | pd.DataFrame):
             raise ValueError(f"Give a whole number of decisions, or contexts; not {contexts!r}.")
         if isinstance(contexts, list | tuple):
-            _check_batch(len(contexts))
+            check(len(contexts))
             rows = [self.situation(context)[0] for context in contexts]
             return np.array(rows).reshape(len(contexts), len(self.base))
         if isinstance(contexts, pd.DataFrame) and not self._names["context"]:
-            return self.situations(len(contexts))
-        return self._encode(_columns_of(contexts, self._names["context"]), _check_batch)
+            return self.situations(len(contexts), most)
+        return self._encode(_columns_of(contexts, self._names["context"]), check)
 
     def _encode(self, data: dict[str, Any], check: Callable[[int], None] = check_size) -> Array:
         lengths = {name: len(cells) if _is_listed(cells) else None for name, cells in data.items()}
@@ -166,32 +133,14 @@ class Intake:
         return self.table_rows(held | labelled)
 
     def checked(self, rows: Array) -> Array:
-        """Refuse rows with no outcome, or that the likelihood cannot give."""
+        """Refuse rows with no outcome. Whether the likelihood can give them is for the learner."""
         offsets = [column.offset for column in self._names["outcome"].values()]
         for row in np.flatnonzero(np.isnan(rows[:, offsets]).all(axis=1)):
-            name = self._only_outcome.name
+            name = next(iter(self._names["outcome"]))
             raise RowError("It has no outcome. Leave the row out until it does.", name, int(row))
-        self._flag(rows)
-        self._point = check_each(self.model, self._point, rows, numbered=True)
+        self.model.rows.flag(rows)
+        self.model.rows.check_derived(rows)
         return rows
-
-    def _write_outcomes(self, row: Array, values: Any, fresh: bool) -> None:
-        outcomes, exposures = self._names["outcome"], self._names["exposure"]
-        if not any(name in values for name in outcomes):
-            raise ValueError(f"Give at least one outcome of {list(outcomes)}; got {dict(values)}.")
-        for name, value in values.items():
-            column = outcomes.get(name) or exposures.get(name)
-            if column is None:
-                known = [*outcomes, *exposures]
-                raise RowError(f"{name!r} is no outcome or exposure; those are {known}.", name)
-            if name in outcomes and not np.isnan(row[column.offset]):
-                raise RowError(f"Outcome {name!r} of this decision was already told.", name)
-            column.write(row, value)
-
-    def _flag(self, rows: Array) -> None:
-        layout = self.model.rows
-        layout.flag(rows)
-        layout.check_derived(rows)
 
 
 def _columns_of(data: Any, columns: Mapping[str, Column]) -> dict[str, Any]:
@@ -212,9 +161,9 @@ def _columns_of(data: Any, columns: Mapping[str, Column]) -> dict[str, Any]:
     return given
 
 
-def _check_batch(count: int) -> None:
-    if not 0 <= count <= MAX_BATCH:
-        raise ValueError(f"A batch holds from 0 to {MAX_BATCH:,} decisions, not {count:,}.")
+def _check_batch(count: int, most: int) -> None:
+    if not 0 <= count <= most:
+        raise ValueError(f"A batch holds from 0 decisions to a limit of {most:,}, not {count:,}.")
 
 
 def _is_listed(values: Any) -> bool:

@@ -1,48 +1,31 @@
-"""Keeps a sampler's belief in step with the history, forgetting old rows if asked to."""
+"""Keeps a sampler's belief in step with the history. Deciding and learning reach it only here."""
 
 import copy
-import math
-from dataclasses import dataclass
-from numbers import Integral
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ppts.kernels.machine import Array
-from ppts.loop.history import History
+from ppts.loop.draws import Redrawn
+from ppts.loop.forgetting import NEGLIGIBLE, Memory
+from ppts.loop.history import MAX_ROWS, History, check_size
+from ppts.loop.offer import Offer
 from ppts.loop.panel import Panel
 from ppts.loop.refusal import conflict
 from ppts.loop.witness import check_each, first_conflict, first_impossible, joint_start
 from ppts.model import CompiledModel
-from ppts.samplers import Belief, Sampler
+from ppts.samplers import Belief, Exact, Sampler, Stats
+from ppts.storage.base import Edit
 
-# Weights below which rows are dropped. A closed form keeps no rows, so it can drop none as they
-# age; and an outlier may count at any weight.
-_NEGLIGIBLE, _UNDERFLOW = 1e-9, 1e-300
+# A closed form keeps no rows, so it can drop none as they age; and an outlier may count at any
+# weight above this.
+_UNDERFLOW = 1e-300
+_CHUNK = 2**21  # Numbers of a batch's points to hold at once.
 
-
-@dataclass(frozen=True)
-class Memory:
-    """How much a row counts: fully within ``window``, or ``discount`` to the power of its age."""
-
-    window: int | None = None
-    discount: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.window is not None and self.discount is not None:
-            raise ValueError("Give window or discount, not both.")
-        if self.window is not None and not (isinstance(self.window, Integral) and self.window > 0):
-            raise ValueError(f"window must be a positive number of rows, not {self.window!r}.")
-        if self.discount is not None and not 0 < self.discount <= 1:
-            raise ValueError(f"discount must be above 0 and at most 1, not {self.discount!r}.")
-
-    def weighted(self, rows: Array, age: int = 0, least: float = _NEGLIGIBLE) -> Array:
-        """Return those that still count of consecutive rows, the last of which has this age."""
-        discount, reach = self.discount or 1.0, self.window or age + len(rows)
-        if discount < 1:
-            reach = math.ceil(math.log(least) / math.log(discount))
-        kept = rows[max(len(rows) + age - reach, 0) :].copy()
-        kept[:, -1] = discount ** np.arange(age + len(kept) - 1, age - 1, -1)
-        return kept
+type Drawn = tuple[Any, Any, int]
+"""Points to decide by, a source that gives each whole when it is read, and the first's index."""
 
 
 class Learner:
@@ -57,15 +40,24 @@ class Learner:
         seeds: Array,
     ) -> None:
         self.model, self.sampler, self.memory, self.history = model, sampler, memory, history
-        self.rng, self._view_rng = map(np.random.default_rng, seeds)
         self._forgets = memory != Memory()
-        self._least = _UNDERFLOW if sampler.closed_form else _NEGLIGIBLE
-        self._belief: Belief | None = None
-        self._view: Belief | None = None
-        self._panel: Panel | None = None
+        self._least = _UNDERFLOW if sampler.closed_form else NEGLIGIBLE
         # A point that could give every row that counts, once proven, and where to search from.
         self._witness, self._raw = model.valid_point, model.space.start
         self._proven = not history.size
+        self.reseed(seeds)
+
+    def reseed(self, seeds: Array) -> None:
+        """Take other random numbers. A belief may hold draws made ahead, so it starts again."""
+        self._belief: Belief | None = None
+        self._view: Belief | None = None
+        self._panel: Panel | None = None
+        self.rng, self.view_rng = map(np.random.default_rng, seeds)
+
+    @property
+    def rows(self) -> Array:
+        """The rows that count, with their weights."""
+        return self.memory.weighted(self.history.rows)
 
     @property
     def belief(self) -> Belief:
@@ -75,17 +67,47 @@ class Learner:
         return self._belief
 
     @property
-    def view(self) -> Belief:
-        """A copy of the belief with its own randomness: drawing from it changes no decision."""
-        if self._view is None or self._view.interrupted:
-            self._view = self.fork(self._view_rng)
-        return self._view
+    def stats(self) -> Stats:
+        """What the last decision's draw cost and showed."""
+        return self.belief.stats
+
+    @property
+    def trouble(self) -> str | None:
+        """Why the decisions' draws may be wrong."""
+        return self._belief and self._belief.trouble  # type: ignore[return-value]
+
+    def draw(self, offer: Offer, situations: Array) -> Iterator[Drawn] | list[Drawn]:
+        """Draw the point of a decision on an offer: in a flat row of context, or in each of many.
+
+        They come a chunk at a time. Past the first chunk, they come from copies of the belief, so
+        that they can be drawn again and need not be kept.
+        """
+        if situations.ndim == 1:
+            points = (self.belief.draw(),)
+            return [(points, points, 0)]
+        return self._chunks(len(situations))
+
+    def cloud(self, count: int) -> Array:
+        """Draw points for a rule to average over, at a cost that is flat in the rows."""
+        return self.belief.cloud(count)
+
+    def look(self, count: int, rough: bool = False) -> Array:
+        """Draw points and change no decision; ``rough`` ones cost what a `cloud` does."""
+        return self._viewed().cloud(count) if rough else self._viewed().draws(count)
+
+    def chains(self, draws: int, chains: int) -> tuple[Array, dict[str, Array]]:
+        """Return points by chain and draw, with their statistics, and change no decision."""
+        return self._viewed().chains(draws, chains)
+
+    def trials(self, count: int) -> Array:
+        """Draw points and change nothing, not even later looks."""
+        return self.fork(np.random.default_rng(0)).draws(count)
 
     def panel(self, count: int) -> Array:
         """Return draws for propensities, always as many; asking for them changes no decision."""
         points = self._panel.draws() if self._panel else None
         if points is None:
-            points = self.view.draws(count)
+            points = self.look(count)
             if self.sampler.costly_draws and not self._forgets:
                 self._panel = Panel(self.model, points)
         return points
@@ -96,86 +118,169 @@ class Learner:
             return self._start(rng)
         return copy.deepcopy(self._belief, {id(self.rng): rng})
 
-    @property
-    def rows(self) -> Array:
-        """The rows that count, with their weights."""
-        return self.memory.weighted(self.history.rows)
+    def check(self, edit: Edit) -> bool:
+        """Refuse an edit that nothing could have given; return what `apply` needs to know.
 
-    def check(self, rows: Array, numbered: bool, position: int | None = None) -> None:
-        """Refuse rows that `add` would, or that `amend` would at a position."""
-        copy.copy(self)._admit(rows, numbered, position)
-        if not (self.model.space.continuous or self._forgets):
-            self.belief.check(rows)
+        An error numbers the added rows first, and then the replaced ones.
+        """
+        check_size(self.history.size + len(edit.added))
+        if self._prove(edit):
+            return True
+        rows, every, owners = self._after(edit)
+        old, new = every[owners < 0], every[owners >= 0]
+        # No new row is at fault in a clone with a longer memory, or under a narrower prior.
+        if not self._proven and self._search(old) is None:
+            return False
+        if not len(new):
+            raise ValueError(
+                "Without this row, older ones would count again that contradict the rest. Revise "
+                "it instead, or withdraw those first."
+            )
+        at = int(owners[owners >= 0][first_conflict(self.model, self._raw, old, new)])
+        raise conflict(self.model, rows[at], at)
 
-    def add(self, rows: Array, numbered: bool = True) -> None:
-        """Append rows to the history, unless they are impossible."""
-        self._admit(rows, numbered, None)
-        # Only among finitely many states can a contradiction be known for sure.
-        if not (self.model.space.continuous or self._forgets):
-            self.belief.check(rows)
-        before = self.history.size
-        self.history.append(rows)
-        if self._panel:
-            self._panel.update(rows)
+    def follow(self, edit: Edit) -> None:
+        """Take in what is already stored. Even a contradiction is, so that it can be mended."""
+        if len(edit.added) or edit.replaced or edit.withdrawn:
+            self.apply(edit, self._prove(edit))
+
+    def fits(self, rows: Array) -> bool:
+        """Whether new rows are known to be possible, without any search."""
+        return (
+            self._proven
+            and first_impossible(self.model.row_log_likelihood.address, self._witness, rows, 0) < 0
+            and self.history.size + len(rows) <= MAX_ROWS
+        )
+
+    def apply(self, edit: Edit, proven: bool) -> None:
+        """Edit the history, and the belief with it."""
         # If interrupted, the belief is built again from the history.
-        belief, self._belief, self._view = self._belief, None, None
+        belief, panel = (self._belief, self._panel) if proven else (None, None)
+        self._belief, self._view, self._panel, self._proven = None, None, None, False
+        if edit.replaced or edit.withdrawn:
+            belief, panel = self._correct(belief, panel, edit)
+        self.history.apply(edit)
+        self._learn(belief, panel, edit.added)
+        self._proven = proven
+
+    def add(self, rows: Array) -> None:
+        """Do what `apply` would for new rows that it `fits`."""
+        belief, panel = self._belief, self._panel
+        self._belief = self._view = self._panel = None
+        self.history.append(rows)
+        self._learn(belief, panel, rows)
+
+    def _learn(self, belief: Belief | None, panel: Panel | None, rows: Array) -> None:
+        """Tell a belief and a panel of the history's newest rows, and take them up again."""
         if belief is None or belief.interrupted:
             return
-        if self._forgets:
-            if self.memory.discount:
-                belief.discount(self.memory.discount ** len(rows))
-            elif window := self.memory.window:
-                leaving = slice(
-                    max(before - window, 0), max(before + min(len(rows) - window, 0), 0)
-                )
-                if len(old := self.history.rows[leaving]):
-                    belief.remove(old)
-            rows = self._weighted(rows)
-        belief.update(rows)
-        self._belief = belief
+        if len(rows):
+            belief.update(self._age(belief, rows) if self._forgets else rows)
+            if panel:
+                panel.update(rows)
+        self._belief, self._panel = belief, panel
 
-    def amend(self, position: int, rows: Array) -> None:
-        """Replace a row of the history with one that holds more of its outcomes."""
-        self._admit(rows, False, position)
-        age, place = self.history.size - 1 - position, self.history.rows[position : position + 1]
-        belief, self._belief, self._view = self._belief, None, None
-        if belief is not None and len(old := self._weighted(place, age)):
-            belief.update(self._weighted(rows, age))
-            belief.remove(old)
-        if self._panel:
-            self._panel.update(rows)
-            self._panel.remove(place)
-        place[:] = rows
-        self._belief = belief
+    def _correct(
+        self, belief: Belief | None, panel: Panel | None, edit: Edit
+    ) -> tuple[Belief | None, Panel | None]:
+        """Take old rows out and their replacements in; return what need not start again."""
+        history = self.history
+        # Without a row, the older ones grow younger.
+        if belief is None or belief.interrupted or (edit.withdrawn and self._forgets):
+            return None, None
+        gone = set(edit.withdrawn).difference(history.gaps)
+        for place in [*edit.replaced, *(place for place in gone if place < history.places)]:
+            position = history.position(place)
+            age, old = history.size - 1 - position, history.rows[position : position + 1]
+            new = edit.replaced[place][None] if place in edit.replaced else old[:0]
+            if len(counted := self._weighted(old, age)):
+                if len(new):
+                    belief.update(self._weighted(new, age))
+                belief.remove(counted)
+            # Reweighing cannot bring back the values that an old outcome ruled out.
+            cells = slice(self.model.rows.flags.start)
+            if panel and len(new) and (np.isnan(old) | (old == new))[0, cells].all():
+                panel.update(new)
+                panel.remove(old)
+            else:
+                panel = None
+        return belief, panel
 
-    def _admit(self, rows: Array, numbered: bool, position: int | None) -> None:
-        """Move the witness to where it could give new rows too, or refuse them."""
-        model, address = self.model, self.model.row_log_likelihood.address
-        if self._proven and first_impossible(address, self._witness, rows, 0) < 0:
-            return
-        point = check_each(model, self._witness, rows, numbered)
-        if not model.space.continuous:
-            self._witness, self._proven = point, True
-            return
-        held = self.history.rows
-        if position is None:
-            old, new = self.memory.weighted(held, len(rows)), self.memory.weighted(rows)
-        else:
-            age = len(held) - 1 - position
-            before, after = held[:position], held[position + 1 :]
-            old = np.vstack([self.memory.weighted(before, age + 1), self.memory.weighted(after)])
-            new = self.memory.weighted(rows, age)
-        if first_impossible(address, point, every := np.vstack([old, new]), 0) >= 0:
-            if (raw := joint_start(model, self._raw, every)) is None:
-                if not self._proven and joint_start(model, self._raw, old) is None:
-                    return  # No new row is at fault, as in a clone with a longer memory.
-                at = len(rows) - len(new) + first_conflict(model, self._raw, old, new)
-                raise conflict(model, rows[at], at if numbered else None)
-            self._raw, point = raw, model.space.inspect(raw)[1]
-        if self._forgets and first_impossible(address, point, held, 0) >= 0:
+    def _age(self, belief: Belief, rows: Array) -> Array:
+        """Let a belief forget as the history has grown by some rows, and weigh those."""
+        if self.memory.discount:
+            belief.discount(self.memory.discount ** len(rows))
+        elif window := self.memory.window:
+            before = self.history.size - len(rows)
+            span = slice(max(before - window, 0), max(before + min(len(rows) - window, 0), 0))
+            if len(leaving := self.history.rows[span]):
+                belief.remove(leaving)
+        return self._weighted(rows)
+
+    def _prove(self, edit: Edit) -> bool:
+        """Move the witness to where it could give the edited history, if there is such a point.
+
+        Raises `RowError` for a row that is impossible alone.
+        """
+        address, rows = self.model.row_log_likelihood.address, edit.added
+        if edit.replaced:
+            rows = np.vstack([rows, *edit.replaced.values()])
+        if self.fits(rows) and not (edit.withdrawn and self._forgets):
+            return True
+        point: Any = check_each(self.model, self._witness, rows, True)
+        every = self._after(edit)[1]
+        if first_impossible(address, point, every, 0) >= 0:
+            point = self._search(every)
+        if point is None:
+            return False
+        if first_impossible(address, point, self.history.rows, 0) >= 0:
             # A belief lets go of old rows late, and until then they rule values out.
             self._belief = None
-        self._witness, self._proven = point, True
+        # It is proven of the history once the edit is applied.
+        self._witness, self._proven = point, False
+        return True
+
+    def _after(self, edit: Edit) -> tuple[Array, Array, Array]:
+        """Return an edit's rows, all that count after it, and where each is among the edit's."""
+        history, added = self.history.copy(), len(edit.added)
+        history.apply(edit)
+        owners = np.concatenate([np.full(history.size - added, -1), np.arange(added)])
+        for at, place in enumerate(edit.replaced, added):
+            owners[history.position(place)] = at
+        every = self._weighted(history.rows)
+        rows = np.vstack([edit.added, *edit.replaced.values()])
+        return rows, every, owners[history.size - len(every) :]
+
+    def _search(self, rows: Array) -> Array | None:
+        """Find a point that could give all the rows: for sure, among finitely many states."""
+        model = self.model
+        if model.space.continuous or not model.closed_form:
+            if (raw := joint_start(model, self._raw, rows)) is None:
+                return None
+            self._raw = raw
+            return model.space.inspect(raw)[1]
+        states = Exact().start(model, np.random.default_rng(0))
+        try:
+            states.update(rows)
+            return states.draw()
+        except ValueError:
+            return None
+
+    def _chunks(self, count: int) -> Iterator[Drawn]:
+        chunk = max(_CHUNK // self.model.space.size, 1)
+        points = self.belief.draw()[None] if count == 1 else self.belief.draws(min(chunk, count))
+        yield points, points, 0
+        if count > chunk:
+            seed, frozen = int(self.rng.integers(2**63)), self.fork(np.random.default_rng(0))
+            again = partial(_draw_again, frozen, seed, chunk, count)
+            source = Redrawn(again, chunk)
+            for first in range(chunk, count, chunk):
+                yield again(first), source, first
+
+    def _viewed(self) -> Belief:
+        if self._view is None or self._view.interrupted:
+            self._view = self.fork(self.view_rng)
+        return self._view
 
     def _start(self, rng: np.random.Generator) -> Belief:
         belief = self.sampler.start(self.model, rng)
@@ -185,3 +290,8 @@ class Learner:
 
     def _weighted(self, rows: Array, age: int = 0) -> Array:
         return self.memory.weighted(rows, age, self._least)
+
+
+def _draw_again(frozen: Belief, seed: int, chunk: int, count: int, first: int) -> Array:
+    rng = np.random.default_rng([seed, first])
+    return copy.deepcopy(frozen, {id(frozen.rng): rng}).draws(min(chunk, count - first))

@@ -1,23 +1,24 @@
 """An action set laid out for a compiled model: every action's reward, and the best action."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ppts.actions import MAX_ACTIONS, ActionSet
-from ppts.kernels.machine import Array, stream_of
+from ppts.kernels.machine import Array, kernel, stream_of
 from ppts.kernels.maximise import best_point, best_row, best_rows
 from ppts.kernels.table import Table
-from ppts.loop.extremes import Forbidden, logarithm, overflowed, ranks, undefined
+from ppts.loop.extremes import Forbidden, logarithm, overflowed, ranks, undefined, unlikely
+from ppts.loop.standings import best_means, merits
 from ppts.model import CompiledModel, RowError
 
 type Best = tuple[dict[str, Any], int | None, Array, float]
 
 
 class Offer:
-    """The candidate rows of an action set, checked against the model's columns.
+    """The candidate rows of an action set, checked against the model's columns. It never changes.
 
     Parameters
     ----------
@@ -48,17 +49,24 @@ class Offer:
         candidates = self._with_starts() if actions.continuous else self._rows
         self.table = Table(model.rows.widths, len(candidates))
         self.table.append(candidates)
-        self._values = np.empty(len(candidates))
         self._context = list(model.rows.names["context"].values())
+        spans = [(column.cells.start, column.cells.stop) for column in self._context]
+        self._spans = np.array(spans, int).reshape(-1, 2)
+        # Whether compiled code can put a context in place, with nothing to check.
+        self._quick = not (actions.continuous or (self._context and model.rows.has_derived))
         if not self._context:
             model.rows.check_derived(self.table)
 
-    def situate(self, context: Array) -> None:
-        """Give every candidate the context of a flat row."""
+    def at(self, situation: Array) -> "Offer":
+        """Return these candidates in the context of a flat row."""
+        if not self._context:
+            return self
+        twin = object.__new__(Offer)
+        twin.__dict__.update(self.__dict__, table=(table := self.table.copy()), _base=situation)
         for column in self._context:
-            self.table.block(column.offset)[:] = self._rows[:, column.cells] = context[column.cells]
-        if self._context:
-            self.model.rows.check_derived(self.table)
+            table.block(column.offset)[:] = situation[column.cells]
+        self.model.rows.check_derived(table)
+        return twin
 
     def rewards(self, points: Array) -> Array:
         """Return the expected reward of each action of a finite set, at each point."""
@@ -106,6 +114,14 @@ class Offer:
             raise Forbidden.of(self.model, wanted)
         return total * (len(points) / count), count
 
+    def best_on_average(self, points: Array) -> dict[str, Any]:
+        """Return the action with the best mean reward, of those that are least often forbidden."""
+        (allowed, means), count = self.average(merits, points)
+        best = int(best_means(allowed, means).argmax())
+        if (chance := allowed[best] * count / len(points)) <= 0.5:
+            raise unlikely(self.model, self.actions.action(best), chance)
+        return self.actions.action(best)
+
     def allows(self, point: Array, wanted: int = 1) -> bool:
         """Whether a point leaves at least ``wanted`` of the candidates unforbidden."""
         rewards = self.rewards(point[None])
@@ -120,12 +136,17 @@ class Offer:
 
     @property
     def grid(self) -> "Offer":
-        """This offer if it is finite, else one of evenly spread actions."""
+        """This offer if it is finite, else one of evenly spread actions. Take it before `at`."""
         return self._grid if self.actions.continuous else self
 
     def row(self, index: int) -> Array:
         """Return the flat row of one action of a finite set."""
-        return self._rows[index].copy()
+        return self._situated(self._rows[index].copy())
+
+    def _situated(self, rows: Array) -> Array:
+        for column in self._context:
+            rows[..., column.cells] = self._base[column.cells]
+        return rows
 
     def best(self, point: Array, rng: np.random.Generator) -> Best:
         """Return the best action at a point, its index, its flat row and its reward.
@@ -134,11 +155,11 @@ class Offer:
         """
         reward, data, stream = self.model.reward.address, self.table.data, stream_of(rng)
         if not self.actions.continuous:
-            index = best_row(reward, point, data, self._values, stream)
+            index = best_row(reward, point, data, values := np.empty(self.table.size), stream)
             if index < 0:
                 index = self._best_of_extremes(point, rng)
-            return self.actions.action(index), index, self.row(index), self._values[index]
-        search = point, data, self._rows, self._slots, self._region, stream
+            return self.actions.action(index), index, self.row(index), values[index]
+        search = point, data, self._situated(self._rows.copy()), self._slots, self._region, stream
         index, place, value = best_point(reward, *search)
         if index < 0:
             self.model.explain(self.model.reward_name, point, self.table.rows())
@@ -154,47 +175,54 @@ class Offer:
         row[self._slots] = place
         return self.actions.action(index, place), None, row, value
 
+    def best_in(
+        self, situation: Array, point: Array, rng: np.random.Generator
+    ) -> tuple[dict[str, Any], int | None, Array]:
+        """Return what ``at(situation).best`` would, less the reward, in one compiled call."""
+        if self._quick:
+            row, reward, (next_double, state) = (
+                situation.copy(),
+                self.model.reward.address,
+                stream_of(rng),
+            )
+            index = _best_in(
+                reward, point, row, self._spans, self.table.data, self._rows, next_double, state
+            )
+            if index >= 0:
+                return self.actions.action(index), index, row
+        return self.at(situation).best(point, rng)[:3]
+
     def _best_of_extremes(self, point: Array, rng: np.random.Generator) -> int:
         if not len(rewards := self.checked_rewards(point[None], ranked=True)):
             raise Forbidden.of(self.model)
         return int(rng.choice(np.flatnonzero(rewards == rewards.max())))
 
+    def top(self, point: Array, k: int, rng: np.random.Generator) -> list[Best]:
+        """Return the ``k`` best of finitely many actions at a point, or raise `Forbidden`."""
+        if not len(rewards := self.checked_rewards(point[None], k, ranked=True)):
+            raise Forbidden.of(self.model, k)
+        ranked = np.lexsort((rng.random(self.table.size), -rewards[0]))[:k].tolist()
+        return [(self.actions.action(i), i, self.row(i), rewards[0, i]) for i in ranked]
+
     def best_each(
-        self,
-        points: Array,
-        situations: Array,
-        rng: np.random.Generator,
-        redraw: Callable[[], Array],
-    ) -> tuple[Sequence[dict[str, Any]], Sequence[int | None], Sequence[Array]]:
-        """Return the best actions, their indices and flat rows, for points each in a context.
+        self, points: Array, situations: Array, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Return the index and the flat row of the best action for each point, in its context.
 
-        A point that allows no action is replaced, in place, by what ``redraw`` gives.
+        This is the quick way, in compiled code. The index is -1 where it takes `best`.
         """
-
-        def alone(position: int) -> Best:
-            self.situate(situations[position])
-            try:
-                return self.best(points[position], rng)
-            except Forbidden:
-                pass
-            points[position] = redraw()
-            return self.best(points[position], rng)
-
-        if self.actions.continuous or self.model.rows.has_derived or len(points) == 1:
-            return tuple(zip(*(alone(i)[:3] for i in range(len(points))), strict=True))  # type: ignore[return-value]
-        spans = np.array([(c.cells.start, c.cells.stop) for c in self._context], int).reshape(-1, 2)
-        indices, address = np.empty(len(points), int), self.model.reward.address
-        table, stream = (self.table.data, self._values), stream_of(rng)
-        chunk = 1 + 2**24 // self.table.data.size
-        for start in range(0, len(points), chunk):
-            some = slice(start, start + chunk)
-            best_rows(address, points[some], situations[some], spans, *table, indices[some], stream)
-        for position in np.flatnonzero(indices < 0).tolist():
-            indices[position] = alone(position)[1]
+        indices = np.full(len(points), -1)
+        if self._quick:
+            spans, address = self._spans, self.model.reward.address
+            work, stream = (self.table.data.copy(), np.empty(self.table.size)), stream_of(rng)
+            chunk = 1 + 2**24 // self.table.data.size
+            for start in range(0, len(points), chunk):
+                at = slice(start, start + chunk)
+                best_rows(address, points[at], situations[at], spans, *work, indices[at], stream)
         rows = self._rows[indices]
         for column in self._context:
             rows[:, column.cells] = situations[:, column.cells]
-        return self.actions.actions(indices), indices.tolist(), rows  # type: ignore[return-value]
+        return indices, rows
 
     def _with_starts(self) -> Array:
         """Repeat the listed combinations at every start of the search."""
@@ -216,3 +244,31 @@ class Offer:
         candidates = self._rows.repeat(len(region.starts), axis=0)
         candidates[:, self._slots] = np.tile(region.starts, (len(self._rows), 1))
         return candidates
+
+
+@kernel
+def _best_in(
+    reward: int,
+    point: Array,
+    row: Array,
+    spans: Array,
+    data: Array,
+    rows: Array,
+    next_double: int,
+    state: int,
+) -> int:
+    """Find `best_row` with the table given some spans of a flat row, and complete that row."""
+    count, own = len(rows), data.copy() if len(spans) else data
+    for span in spans:
+        width = span[1] - span[0]
+        for i in range(count):
+            for j in range(width):
+                own[span[0] * count + i * width + j] = row[span[0] + j]
+    index = best_row(reward, point, own, np.empty(count), (next_double, state))
+    for j in range(len(row) if index >= 0 else 0):
+        in_context = False
+        for span in spans:
+            in_context |= span[0] <= j < span[1]
+        if not in_context:
+            row[j] = rows[index, j]
+    return index

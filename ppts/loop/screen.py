@@ -1,27 +1,18 @@
-"""Finds the draws under which some action is allowed."""
+"""Refuses an offer with nothing allowed before a draw is spent on it."""
 
-import numpy as np
+from collections.abc import Iterable
 
 from ppts.kernels.machine import Array
 from ppts.loop.extremes import Forbidden, is_written_to_forbid
 from ppts.loop.learner import Learner
 from ppts.loop.offer import Offer
 from ppts.model import CompiledModel
-from ppts.samplers import Belief
 
 TRIES = 200
 
 
-def redraw(belief: Belief, offer: Offer, wanted: int = 1) -> Array:
-    """Draw until ``wanted`` actions are allowed: a draw from the posterior given that they are."""
-    for _ in range(TRIES):
-        if offer.allows(point := belief.draw(), wanted):
-            return point
-    raise Forbidden.of(offer.model, wanted)
-
-
 class Screen:
-    """Refuses an offer with nothing allowed before a draw is spent on it.
+    """Looks for a draw under which some action is allowed.
 
     Attributes
     ----------
@@ -33,12 +24,13 @@ class Screen:
         self.needed = is_written_to_forbid(model)
         self._points = model.valid_point[None]
 
-    def check(self, learner: Learner, offer: Offer, situations: Array, wanted: int = 1) -> None:
+    def check(
+        self, learner: Learner, offer: Offer, situations: Iterable[Array], wanted: int = 1
+    ) -> None:
         """Raise `Forbidden` if, for some flat row of context, no draw allows enough actions."""
-        for situation in situations if self.needed else ():
-            offer.situate(situation)
+        for situated in map(offer.at, situations) if self.needed else ():
             # The last points tried will nearly always do, and new ones cost a copy of the belief.
-            if not any(offer.allows(point, wanted) for point in self._points):
-                self._points = learner.fork(np.random.default_rng(0)).draws(TRIES)
-                if not any(offer.allows(point, wanted) for point in self._points):
+            if not any(situated.allows(point, wanted) for point in self._points):
+                self._points = learner.trials(TRIES)
+                if not any(situated.allows(point, wanted) for point in self._points):
                     raise Forbidden.of(offer.model, wanted)

@@ -1,12 +1,12 @@
 """Labels draws for ArviZ and xarray."""
 
 from collections.abc import Iterable, Mapping
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from ppts import _checks as check
 from ppts.actions import ActionSet
 from ppts.kernels.machine import Array
 from ppts.kernels.table import Table
@@ -18,13 +18,17 @@ MAX_NUMBERS = 500_000_000
 
 def check_draws(draws: int, chains: int, each: int) -> None:
     """Refuse a request for no draws, or for more numbers than memory is likely to hold."""
-    if not all(isinstance(count, Integral) and count >= 1 for count in (draws, chains)):
-        raise ValueError(f"draws and chains must be positive integers, not {draws!r}, {chains!r}.")
-    if draws * chains * each > MAX_NUMBERS:
+    if check.whole("draws", draws, 1) * check.whole("chains", chains, 1) * each > MAX_NUMBERS:
         raise ValueError(
             f"{chains} x {draws:,} draws of {each:,} values are past the limit of "
             f"{MAX_NUMBERS:,} numbers. Ask for fewer draws."
         )
+
+
+def check_per_row(model: CompiledModel, name: str) -> None:
+    """Refuse a variable that is the same for every action."""
+    if not model.graph.along_rows(model.graph.forecast(name)):
+        raise ValueError(f"{name!r} does not vary with the rows: read it from posterior().")
 
 
 def evaluate(model: CompiledModel, name: str, points: Array, table: Table) -> Array:

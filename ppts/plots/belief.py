@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ppts.actions import ActionSet
-from ppts.loop.rules import chances_of_best
+from ppts.loop.standings import chances_of_best
 
 if TYPE_CHECKING:
     from ppts.agent import Agent

@@ -134,7 +134,7 @@ def write_with_no_room(send, agent, path):
     decision = study.ask()
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize(f"{path}-wal"), usual[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, usual[1]))
     for call in study.ask, lambda: study.tell(decision, 1):
         try:
             call()
@@ -155,7 +155,7 @@ def test_a_write_that_the_system_refuses_can_be_repeated(banners, path):
 def test_a_full_disk_takes_none_of_the_rows(banners, path):
     study = Study(banners, path)
     study.observe({"banner": ["A"], "clicked": [1]})
-    study._store._connection.execute("PRAGMA max_page_count = 20")
+    study._file.run("PRAGMA max_page_count = 20")
     with pytest.raises(OSError, match="Free some space"):
         study.observe({"banner": ["B"] * 5000, "clicked": [0] * 5000})
     assert len(study.history) == len(Study(banners, path).history) == 1

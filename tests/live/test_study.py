@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 import ppts
 from ppts import Study
-from ppts.live import study as study_module
-from ppts.live.store import FORMAT_VERSION
+from ppts.samplers.exact import ArmsBelief
+from ppts.storage import sql
+from ppts.storage.schema import FORMAT
 from tests.chance import EACH_COMPARISON, ERRORS
 
 SOMEONE = {"traits": np.array([1.0, -0.5])}
@@ -44,17 +45,12 @@ def test_history_and_pending_decisions_survive_reopening(banners, path):
     assert len(banners.history) == len(banners.pending) == 0
 
 
-def test_opening_is_one_bulk_observe(banners, path, monkeypatch):
+def test_opening_is_one_update_of_the_belief(banners, path, monkeypatch):
     study = Study(banners, path)
     for decision in study.ask_batch(20):
         study.tell(decision, 1)
-    sizes, observe = [], ppts.Agent.observe
-
-    def counted(agent, rows):
-        sizes.append(len(rows["clicked"]))
-        observe(agent, rows)
-
-    monkeypatch.setattr(ppts.Agent, "observe", counted)
+    sizes = []
+    monkeypatch.setattr(ArmsBelief, "update", lambda belief, rows: sizes.append(len(rows)))
     Study(banners, path).ask()
     assert sizes == [20]
 
@@ -77,7 +73,7 @@ def test_feedback_counts_once_across_openings(banners, path):
         (lambda study: study.tell(0, 1, action={"banner": "D"}), "'A', 'B', 'C'"),
         (lambda study: study.tell(7, 1), "not this study's"),
         (lambda study: study.tell(10**30, 1), "not this study's"),
-        (lambda study: study.tell("0", 1), "whole number"),
+        (lambda study: study.tell(0.5, 1), "whole number"),
         (lambda study: study.tell(ppts.Decision(0, {"banner": "D"}), 1), "not this study's"),
         (lambda study: study.observe({"banner": ["A", "A"], "clicked": [1, 2]}), "Row 1"),
         (lambda study: study.observe({"id": [0], "banner": ["A"], "clicked": [1]}), "id 0"),
@@ -96,7 +92,7 @@ def test_a_refused_call_changes_nothing(banners, path, call, message):
 
 
 def test_a_study_stops_at_its_limit_of_rows(banners, path, monkeypatch):
-    monkeypatch.setattr(study_module, "MAX_ROWS", 2)
+    monkeypatch.setattr(sql, "MAX_ROWS", 2)
     study = Study(banners, path)
     study.observe({"banner": ["A", "B"], "clicked": [1, 0]})
     with pytest.raises(ValueError, match="limit of 2"):
@@ -259,7 +255,7 @@ def test_a_file_of_format_1_opens(banners, path):
 def test_a_newer_format_is_refused(banners, path):
     Study(banners, path).close()
     with closing(sqlite3.connect(path)) as connection:
-        connection.execute(f"PRAGMA user_version = {FORMAT_VERSION + 1}")
+        connection.execute(f"PRAGMA user_version = {FORMAT + 1}")
     with pytest.raises(ValueError, match="Upgrade ppts"):
         Study(banners, path)
 

@@ -68,7 +68,7 @@ def indexed_by(pick, dtype=int, **arguments):
 )
 def test_every_kind_of_index_is_checked(pick, dtype, arm):
     with pytest.raises(ValueError, match=r"arm|out of range"):
-        indexed_by(pick, dtype).offer({"arm": [arm]})
+        indexed_by(pick, dtype)._offer({"arm": [arm]})
 
 
 def test_a_context_may_lie_far_from_zero():
@@ -109,6 +109,6 @@ def test_rows_that_contradict_each_other_are_refused():
         pm.Bernoulli("works", 1.0 * pm.Bernoulli("sound", 0.5, shape=2)[arm], observed=y)
     agent = ppts.Agent(model, {"arm": [0, 1]}, seed=0)
     agent.observe({"arm": [0], "y": [1]})
-    with pytest.raises(ValueError, match="No state"):
+    with pytest.raises(ValueError, match="contradicts the earlier rows"):
         agent.observe({"arm": [0], "y": [0]})
     assert len(agent.history) == agent.ask().draw["sound"][0] == 1

@@ -36,7 +36,7 @@ def test_a_likelihood_has_pymcs_density_and_gives_a_decision(family):
     with pytensor.config.change_flags(cxx=""):
         theirs = model.compile_logp(model.observed_RVs, mode="FAST_COMPILE")
     [[logp, slope]] = ours.log_likelihood(
-        np.full((1, 1), 0.1), 2, ours.rows.table(agent.learner.rows)
+        np.full((1, 1), 0.1), 2, ours.rows.table(agent._learner.rows)
     )
     below, at, above = (theirs({"gain_log__": np.array(0.1 + step)}) for step in (-1e-6, 0, 1e-6))
     assert logp == pytest.approx(at)

@@ -91,7 +91,7 @@ def test_the_count_of_a_mask_is_not_proven_conjugate():
 def test_a_draw_that_indexes_out_of_range_is_named():
     agent = dosed(lambda level, dose: level[dose + 9 * (pm.Normal("z") > 6)])
     with pytest.raises(ValueError, match=r"dose=0 and z=7.*computes 9"):
-        agent.offer().best(np.full(5, 7.0), np.random.default_rng(0))
+        agent._offer().best(np.full(5, 7.0), np.random.default_rng(0))
 
 
 @wrap_py([pt.dvector], [pt.dvector])

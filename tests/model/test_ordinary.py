@@ -232,7 +232,7 @@ def test_a_variable_named_as_a_dim_of_arviz_stays_in_the_posterior():
 def test_no_buyers_bring_no_revenue_for_certain():
     agent = agent_for(revenue, sampler="pymc")
     agent.observe({"arm": [0, 1], "y": [0, 2], "revenue": [0, 30]})
-    point, rows = agent.model.valid_point, agent.learner.rows
+    point, rows = agent.model.valid_point, agent._learner.rows
     paid = agent.model.interpret(agent.model.graph.terms[1].logp, point, rows)
     np.testing.assert_allclose(paid, [0, stats.gamma.logpdf(30, 2, scale=1 / point[4])])
     with pytest.raises(ValueError, match=r"revenue=5.0 is outside the support of 'paid' given"):

@@ -98,7 +98,7 @@ def test_a_start_is_found_where_each_row_needs_another_tail():
         arm, y = pm.Data("arm", np.arange(20)), pm.Data("y", np.full(20, 30.0))
         pm.Uniform("bid", 0, pm.HalfNormal("top", shape=20)[arm], observed=y)
     agent = ppts.Agent(model, {"arm": range(20)}, sampler="pymc")
-    assert np.exp(possible_start(agent.model, agent.learner.rows)).min() > 30
+    assert np.exp(possible_start(agent.model, agent._learner.rows)).min() > 30
 
 
 def test_a_study_stores_no_row_that_contradicts_the_others(tmp_path):
@@ -107,8 +107,8 @@ def test_a_study_stores_no_row_that_contradicts_the_others(tmp_path):
         pm.Bernoulli("works", 1.0 * pm.Bernoulli("sound", 0.5, shape=2)[arm], observed=y)
     with ppts.Study(ppts.Agent(model, {"arm": [0]}, seed=0), tmp_path / "study.db") as study:
         study.tell(study.ask(), 1)
-        with pytest.raises(ValueError, match="No state"):
+        with pytest.raises(ValueError, match="contradicts the earlier rows"):
             study.tell(study.ask(), 0)
-        with pytest.raises(ValueError, match="No state"):
+        with pytest.raises(ValueError, match="contradicts the earlier rows"):
             study.observe({"arm": [0], "y": [0]})
         assert len(study.history) == study.ask().draw["sound"][0] == 1

@@ -162,7 +162,7 @@ def test_both_kinds_of_sampler_get_the_mended_prior_and_likelihood():
         pm.HurdlePoisson("orders", 0.5, pm.Deterministic("reward", rate * (1 + arm)), observed=y)
     agent = ppts.Agent(model, {"arm": [0, 1]}, sampler="pymc")
     agent.observe({"arm": [0], "y": [2]})
-    ours, rows, raw = agent.model, agent.learner.rows, np.array([[-40.0, 1]])
+    ours, rows, raw = agent.model, agent._learner.rows, np.array([[-40.0, 1]])
     expected = [stats.norm.logpdf(-40, 0, 10) - 40 + np.log(1 / 4), 40 / 100 + 1]
     [both] = ours.log_prior(raw, 2) + ours.log_likelihood(raw, 2, ours.rows.table(rows))
     np.testing.assert_allclose(both, expected)

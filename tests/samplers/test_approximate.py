@@ -85,7 +85,7 @@ def poisson_optimum(name, x, y):
 def errors(agent, mean, covariance):
     """Return the worst errors of the fit's mean and spread, in standard deviations."""
     agent.ask()
-    fitted = agent.learner.belief.gaussian.dense()
+    fitted = agent._learner.belief.gaussian.dense()
     whiten = np.linalg.inv(np.linalg.cholesky(covariance))
     spreads = np.linalg.svd(whiten @ fitted.factor, compute_uv=False)
     return np.abs(whiten @ (fitted.mean - mean)).max(), np.abs(np.log(spreads)).max()
@@ -162,7 +162,7 @@ def test_mean_field_is_exact_with_more_parameters_than_design_points():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2500**2 * 8 / 2, "a dense matrix was made"
-    scales = agent.learner.belief.gaussian.factor
+    scales = agent._learner.belief.gaussian.factor
     assert scales == pytest.approx((1 / PRIOR_SD**2 + (x**2).sum(axis=0) / NOISE**2) ** -0.5, 0.01)
 
 
@@ -191,7 +191,7 @@ def test_folded_rows_stay_near_the_optimum_at_a_flat_cost(name):
         if stop in (10, 30, 100, 300, 1000, 2000):
             assert max(errors(agent, *poisson_optimum(name, x[:stop], y[:stop]))) < 0.25
     # One pass over the rows in each round would be 1,250 rows, for each point of the design.
-    assert np.mean(work[500:]) < 50 * len(agent.learner.belief._design.places)
+    assert np.mean(work[500:]) < 50 * len(agent._learner.belief._design.places)
 
 
 @every_sampler
@@ -269,7 +269,7 @@ def test_healthy_fits_raise_no_alarm(name, family):
             mean = means[arm]
             outcome = rng.normal(mean, NOISE) if family == "normal" else rng.poisson(np.exp(mean))
             feed_singly(agent, np.eye(3)[[arm]], [outcome])
-            assert agent.learner.belief.trouble is None
+            assert agent._learner.belief.trouble is None
 
 
 @pytest.mark.slow

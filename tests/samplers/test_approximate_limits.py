@@ -84,7 +84,7 @@ def test_a_spline_of_fixed_roughness_matches_rejection_sampling(name):
         agent.tell(agent.ask(), outcome, action={"x": place})
 
     # The raw variable is standard Normal before the cut, and the curve is linear in it.
-    size, offer = agent.model.space.size, agent.offer({"x": x})
+    size, offer = agent.model.space.size, agent._offer({"x": x})
     level = offer.rewards(np.zeros((1, size)))[0]
     loadings = (offer.rewards(np.eye(size)) - level) / 0.3
     covariance = np.linalg.inv(np.eye(size) + loadings @ loadings.T)
@@ -109,7 +109,7 @@ def test_spline_draws_stay_inside_the_walls_when_the_truth_does_not(name, roughn
         agent.tell(decision, 2 * x + 0.3 * rng.normal(), action={"x": x})
     x = rng.choice(GRID, 500)
     agent.observe({"x": x, "y": 2 * x + 0.3 * rng.normal(size=500)})
-    curves = agent.offer().rewards(np.vstack([draws, decided(agent, "f_raw", 100)]))
+    curves = agent._offer().rewards(np.vstack([draws, decided(agent, "f_raw", 100)]))
     assert curves.min() >= -1e-9
     assert curves.max() <= 1 + 1e-9
     assert np.diff(curves).min() >= -1e-9
@@ -174,7 +174,7 @@ def test_laplace_returns_to_the_mode_once_there_is_one():
     troubles = []
     for x in np.arange(120) % 7.0:
         agent.tell(agent.ask(), rng.normal(85 - 9 * x, 3), action={"x": x})
-        troubles.append(agent.learner.belief.trouble)
+        troubles.append(agent._learner.belief.trouble)
     # Two rows fit a line with no noise at all.
     assert "no smooth mode" in troubles[2]
     assert troubles[-1] is None

@@ -24,7 +24,7 @@ class Arms(Baseline):
         self.slot_of: dict[tuple[Any, ...], int] = {}
         self.counts, self.totals = np.zeros(0), np.zeros(0)
         self.told = 0
-        self.last_offer: ActionSet | None = None
+        self._placed: ActionSet | None = None
 
     def scores(self, counts: np.ndarray, totals: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -45,7 +45,7 @@ class Arms(Baseline):
         return self.arms.action(index)
 
     def _tallies(self, actions: ActionSet) -> tuple[np.ndarray, np.ndarray]:
-        if actions is not self.last_offer:
+        if actions is not self._placed:
             arms = actions if self.points is None else actions.grid(self.points)
             if len(self.slot_of) > MAX_ARMS:
                 raise ValueError(
@@ -56,7 +56,7 @@ class Arms(Baseline):
             self.slots = np.array([self.slot_of.setdefault(k, len(self.slot_of)) for k in keys])
             new = np.zeros(len(self.slot_of) - len(self.counts))
             self.counts, self.totals = np.append(self.counts, new), np.append(self.totals, new)
-            self.arms, self.last_offer = arms, actions
+            self.arms, self._placed = arms, actions
         return self.counts[self.slots], self.totals[self.slots]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppts import _checks as check
 from ppts.actions import ActionSet
-from ppts.decision import Decision
+from ppts.decision import Decision, Id
 from ppts.experiments.protocols import Columns
 
 type Reward = Callable[[Columns, Any], float]
@@ -31,7 +31,7 @@ class Baseline:
         self.reward = reward
         self.rng = np.random.default_rng(seed)
         self.asked = 0
-        self.open: set[int] = set()
+        self.open: set[Id] = set()
 
     def choose(self, context: Any, actions: ActionSet) -> tuple[dict[str, Any], int | None]:
         """Return an action, and its position where the set is finite."""

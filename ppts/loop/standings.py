@@ -1,11 +1,8 @@
-"""Ways to choose among finitely many actions from many posterior draws of their rewards.
+"""How finitely many actions stand, given many posterior draws of their rewards.
 
-Each rule takes rewards by draw and action, and the number of the decision, and returns the chance
-of choosing each action. A reward of minus infinity forbids an action under that draw. No reward is
-NaN, and some draw allows some action.
+Rewards are by draw and action. Minus infinity forbids an action under that draw. No reward is NaN,
+and some draw allows some action.
 """
-
-from collections.abc import Callable
 
 import numpy as np
 
@@ -72,40 +69,3 @@ def merits(rewards: Array) -> Array:
 def best_means(allowed: Array, means: Array) -> Array:
     """Score actions by their `merits`, as a penalty for forbidden ones does when it grows."""
     return np.where(allowed >= allowed.max() * (1 - 1e-9), means, -np.inf)
-
-
-def greedy(rewards: Array, number: int) -> Array:
-    """Choose the best posterior mean."""
-    return chances_of_best(best_means(*merits(rewards))[None])
-
-
-def bayes_ucb(rewards: Array, number: int) -> Array:
-    """Choose the best posterior quantile of order 1 - 1/t, from t = 2."""
-    order = 1 - 1 / (number + 1)
-    # Nothing can be interpolated towards an infinity.
-    method = "linear" if np.abs(rewards).max() < 1e300 else "higher"
-    bounds = np.quantile(rewards, order, axis=0, keepdims=True, method=method)  # type: ignore[call-overload]
-    return chances_of_best(bounds) if bounds.max() > -np.inf else greedy(rewards, number)
-
-
-def top_two(rewards: Array, number: int) -> Array:
-    """Choose Thompson sampling's action half of the time, and else a draw's that differs."""
-    shares = chances_of_best(rewards)
-    if shares.max() < 1 - 1e-9:
-        odds = shares / (1 - shares)
-        return shares * (1 + odds.sum() - odds) / 2
-    # No draw has another winner: the challenger is the allowed action fewest deviations behind.
-    leader = shares.argmax()
-    rivals = np.isfinite(rewards).all(axis=0) & (np.arange(len(shares)) != leader)
-    if not rivals.any():
-        return shares
-    gaps = rewards[:, rivals] / 2 - rewards[:, [leader]] / 2
-    unit = max(np.abs(gaps).max(), 1e-300)  # So that their squares cannot overflow.
-    closeness = np.full(len(shares), -np.inf)
-    closeness[rivals] = (gaps / unit).mean(axis=0) / ((gaps / unit).std(axis=0) + 1e-100)
-    return (shares + chances_of_best(closeness[None])) / 2
-
-
-RULES: dict[str, Callable[[Array, int], Array]] = {
-    rule.__name__: rule for rule in (greedy, bayes_ucb, top_two)
-}

@@ -1,0 +1,1 @@
+"""Where an agent keeps its record: in memory, or in an SQL database."""

@@ -10,7 +10,7 @@ from ppts.kernels.machine import Array
 from ppts.model.compiled import CompiledModel
 from ppts.model.space import Space
 
-_TRIALS = 20_000
+_TRIALS, _BATCH = 20_000, 16
 _HALVINGS = 16
 _STEPS, _STEPS_EACH = 200, 40  # Along violated comparisons: in all, and more for each coordinate.
 _PATIENCE = 200
@@ -41,10 +41,12 @@ def possible_start(model: CompiledModel, rows: Array, trials: int = _TRIALS) -> 
             first, second = np.array_split(lost, 2)
             lost = second if gives(raw, first) else first
         won = np.vstack([won, lost])
-        for donor in donors:
-            share = rng.choice([1 / len(raw), 0.5, 1])
-            if gives(trial := np.where(rng.random(len(raw)) < share, donor, raw), won):
-                raw = trial
+        while batch := list(islice(donors, _BATCH)):
+            shares = rng.choice([1 / len(raw), 0.5, 1], (len(batch), 1))
+            mixed = np.where(rng.random((len(batch), len(raw))) < shares, batch, raw)
+            hits = (trial for trial in _likely(model, mixed, won) if gives(trial, won))
+            if (hit := next(hits, None)) is not None:
+                raw = hit
                 break
         else:
             raise NoStart(
@@ -80,6 +82,15 @@ def follow_support(model: CompiledModel, rows: Array, raw: Array) -> Array | Non
         raw, gap, slope = trial, after, turned
         least, stalled = (gap, 0) if gap < 0.9 * least else (least, stalled + 1)
     return raw if np.isfinite(_log_density(model, raw, rows)) else None
+
+
+def _likely(model: CompiledModel, raws: Array, rows: Array) -> Array:
+    """Keep the raw points that give each row a density: far quicker to learn than their prior's."""
+    if not len(rows):
+        return raws
+    points = model.space.constrain(raws)
+    densities = model.row_log_likelihood(points, len(rows), model.rows.table(rows))
+    return raws[np.isfinite(densities).all(axis=1)]
 
 
 def _log_density(model: CompiledModel, raw: Array, rows: Array) -> float:

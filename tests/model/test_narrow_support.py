@@ -5,6 +5,7 @@ import pymc as pm
 import pytest
 
 import ppts
+from ppts.model.space import Space
 
 
 @pytest.fixture(scope="module")
@@ -24,8 +25,8 @@ def test_rows_typical_of_the_prior_are_taken(blank):
     rng = np.random.default_rng(0)
     for truth in rng.normal(0, 1000, (10, 2)):
         agent, arms = blank.clone(), rng.integers(2, size=100)
-        agent.observe({"arm": arms, "y": truth[arms] + rng.uniform(-0.5, 0.5, 100)})
-    assert agent.ask().draw["mu"] == pytest.approx(truth, abs=0.2)
+        agent.observe({"arm": arms, "y": (y := truth[arms] + rng.uniform(-0.5, 0.5, 100))})
+    assert agent.ask().draw["mu"][arms] == pytest.approx(y, abs=0.5)
 
 
 def test_a_row_that_contradicts_the_others_is_not_stored(blank):
@@ -39,6 +40,15 @@ def test_a_row_that_contradicts_the_others_is_not_stored(blank):
     agent.tell(decision, 0.9)
     assert agent.history["y"].tolist() == [0, 0.9]
     assert 0.4 <= agent.ask().draw["mu"][0] <= 0.5
+
+
+def test_a_refusal_interprets_the_prior_for_few_of_its_trials(blank, monkeypatch):
+    agent, calls = blank.clone(), []
+    agent.observe(rows(0.0))
+    monkeypatch.setattr(Space, "inspect", lambda *a, f=Space.inspect: calls.append(0) or f(*a))
+    with pytest.raises(ValueError, match="contradicts"):
+        agent.observe(rows(3.0))
+    assert 0 < len(calls) < 2000  # Of 20,000 trials.
 
 
 @pytest.mark.parametrize("memory", [{"window": 1}, {"discount": 1e-10}])

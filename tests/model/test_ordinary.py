@@ -276,11 +276,12 @@ def test_placebo_rows_leave_the_posterior_right(sampler):
     rows = {"dose": np.array([0, 0, 1, 3.0]), "y": np.array([0.4, -1, 1.5, 0.2])}
     agent = agent_for(placebo, sampler=sampler)
     agent.observe(rows)
-    tree = agent.posterior()
+    posterior = agent.posterior()["posterior"]
     top, half, steep = np.random.default_rng(0).normal(size=(3, 1_000_000, 1))
     with np.errstate(divide="ignore", over="ignore"):
         effect = (1 + top) / (1 + (np.exp(half) / rows["dose"]) ** np.exp(steep))
     weights = stats.norm.pdf(rows["y"], effect - rows["dose"]).prod(axis=1)
-    for name, values in ("top", 1 + top), ("half", np.exp(half)):
-        error = float(tree["posterior"][name].mean()) - np.average(values[:, 0], weights=weights)
-        assert abs(error) < ERRORS * float(az.mcse(tree, var_names=[name])[name])
+    # On the log scale, since the mean of skewed draws is off by many standard errors too often.
+    for draws, values in (posterior["top"], 1 + top), (np.log(posterior["half"]), half):
+        error = float(draws.mean()) - np.average(values[:, 0], weights=weights)
+        assert abs(error) < ERRORS * float(az.mcse(draws.values))

@@ -125,7 +125,10 @@ def _playable(agent: Agent) -> Callable[[Array], bool]:
     model, (rows, unknown) = agent.model, _foreseen_rows(agent)
     valid = model.playable(frozenset(unknown))
     columns = model.rows.unpack(rows)
-    return lambda point: bool(valid(*model.space.split(point), *columns)[0])
+    return lambda point: (
+        not model.rows.ranges.breaks(point, rows, unknown)
+        and bool(valid(*model.space.split(point), *columns)[0])
+    )
 
 
 def _foreseen_rows(agent: Agent) -> tuple[Array, set[str]]:

@@ -72,7 +72,7 @@ def logarithm(model: CompiledModel) -> Native:
     """Compile the log of the reward, in a form that is finite where exponentials overflow."""
     if model not in _LOGARITHMS:
         reward = model.graph.forecast(model.reward_name)
-        _LOGARITHMS[model] = model.native([pt.switch(reward > 0, _log_size(reward), -np.inf)])
+        _LOGARITHMS[model] = model.native_reward(pt.switch(reward > 0, _log_size(reward), -np.inf))
     return _LOGARITHMS[model]
 
 

@@ -18,6 +18,8 @@ from ppts.model.fingerprint import digest
 from ppts.model.gradient import with_gradient
 from ppts.model.graphs import holds_nan, substitute
 from ppts.model.immutable import Immutable
+from ppts.model.indices import from_the_start, require
+from ppts.model.landing import check_labels_land
 from ppts.model.layout import lay_out
 from ppts.model.limits import find_limits
 from ppts.model.native import Function, Native, cause
@@ -94,14 +96,22 @@ class CompiledModel(Immutable):
         rows = trial_rows(graph, self.rows, examples, np.random.default_rng(0))
         self._probe = self._with_outcomes(computable(graph, self.rows, every, point, rows))
         check_rows_independent(graph, outputs, point, self.rows.unpack(self._probe))
+        densities = list(outputs.values())
+        check_labels_land(graph, self.rows, examples, limits, densities, point, self._probe[0])
         self._check_reward()
-        self.reward = self.native([self._reward])
+        self.reward = self.native_reward(self._reward)
         self._playable: dict[frozenset[str], Function] = {}
         self._variables: dict[str, tuple[Native, tuple[int, ...]]] = {}
 
     def native(self, outputs: Sequence[Variable]) -> Native:
         """Compile outputs of the free values and the columns."""
         return Native(self.graph.values, self.rows.inputs, outputs)
+
+    def native_reward(self, reward: Variable) -> Native:
+        """Compile a value for each row, which is -inf where a point puts an index out of range."""
+        values, columns = self.graph.values, self.rows.inputs
+        checked = require(reward, from_the_start(reward, values, columns))
+        return Native(values, columns, [checked], forbids=bool(self.rows.ranges.varying))
 
     @cached_property
     def fingerprint(self) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.rewriting.basic import graph_rewriter
+from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import ScalarType
 from pytensor.tensor.blockwise import Blockwise
@@ -82,7 +83,32 @@ def zero_outside(logp: Variable, values: Collection[Variable]) -> Variable:
         return remake(node, inputs)
 
     [logp] = rewire([logp], clip)
+    return zero_unless(logp, conditions)
+
+
+def from_the_start(
+    output: Variable, values: Collection[Variable], columns: Collection[Variable]
+) -> list[Variable]:
+    """Say of each index that reads both free values and columns that it is not negative.
+
+    Such a one would be read from the end of its array, and compiled code would not fail.
+    """
+    return [
+        pt.all(index >= 0)
+        for node in toposort([output])
+        for _, index in indices(node)
+        if not ((found := reads(index)).isdisjoint(values) or found.isdisjoint(columns))
+    ]
+
+
+def zero_unless(logp: Variable, conditions: Sequence[Variable]) -> Variable:
+    """Give zero density unless the conditions on some indices hold."""
     return pt.switch(pt.all(conditions), logp, -np.inf) if conditions else logp
+
+
+def require(output: Variable, conditions: Sequence[Variable]) -> Variable:
+    """Fail unless the conditions on some indices hold."""
+    return _in_range(output, *conditions) if conditions else output
 
 
 def _decided_by(

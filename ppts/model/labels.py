@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from pytensor.graph.basic import Variable
 
+from ppts.model.columns import Column
 from ppts.model.dependence import reads
 from ppts.model.indices import read_by_value
 from ppts.model.limits import Limit, direct, direct_range, passed_on
@@ -19,7 +20,7 @@ type Labels = tuple[Any, ...]
 def label_order(graph: ModelGraph, name: str, given: Any, limits: Sequence[Limit]) -> Labels:
     """Order labels as in the coord that holds them, preferring the one that they index."""
     labels, column = tuple(dict.fromkeys(_plain(given))), graph.inputs[name]
-    coords = _coords(graph)
+    coords = coords_of(graph)
     indexed = coords.keys() & {limit.dim for limit in direct(limits, column)}
     for dim in indexed:
         unknown = set(labels) - set(coords[dim])
@@ -55,7 +56,7 @@ def numbered_coords(graph: ModelGraph, name: str, limits: Sequence[Limit]) -> di
 
 
 def _numbered(graph: ModelGraph, own: Sequence[Limit]) -> dict[str, list[Any]]:
-    coords = _coords(graph)
+    coords = coords_of(graph)
     dims = {limit.dim for limit in own if limit.dim} or {d for each in own for d in each.near}
     return {dim: coords[dim] for dim in coords if dim in dims and _is_numbered(coords[dim])}
 
@@ -90,10 +91,10 @@ def _indexed_labels(
         return None
     positions = range(int(min(limit.high for limit in own)) + 1)
     values = None if given is None else set(_plain(np.ravel(given)))
-    coords = numbered_coords(graph, name, limits)
+    coords = numbered_coords(graph, name, limits) or _looked_up(graph, name, limits)
     if values is not None and not values <= set(positions):
         if not coords and not any(limit.dim for limit in own):
-            coords = {d: c for d, c in _coords(graph).items() if len(c) == len(positions)}
+            coords = {d: c for d, c in coords_of(graph).items() if len(c) == len(positions)}
         if any(values <= set(coord) for coord in coords.values()):
             return label_order(graph, name, values, limits)
         for dim, coord in coords.items():
@@ -109,6 +110,52 @@ def _indexed_labels(
     return None
 
 
+def _looked_up(graph: ModelGraph, name: str, limits: Sequence[Limit]) -> dict[str, list[Any]]:
+    """Return the numbered coords that may label a table of indices, as in ``a[region[store]]``."""
+    column = graph.inputs[name]
+    own = direct(limits, column)
+    outer = [each for each in limits if each.index and column in reads(each.expression)]
+    if any(limit.dim for limit in own) or len(outer) <= len(own):
+        return {}
+    taken, length = {limit.dim for limit in limits}, direct_range(limits, column)[1] + 1
+    return {
+        dim: coord
+        for dim, coord in coords_of(graph).items()
+        if dim not in taken and len(coord) == length and _is_numbered(coord)
+    }
+
+
+def check_landing(
+    graph: ModelGraph, column: Column, given: Any | None, dim: str, keys: list[Any]
+) -> None:
+    """Refuse a column whose numbers miss their entries of a dim, which ``keys`` pick in turn."""
+    name, coord = column.name, coords_of(graph)[dim]
+    if column.labels is not None:
+        passed = {label: position for position, label in enumerate(column.labels)}
+        mend = (
+            "The model gets the position of a declared label, counted from 0. Give plain numbers, "
+            "or give the model a coord with a label for every position."
+        )
+    else:
+        from_one = keys[0] == 1
+        unknown = set(coord) & set(keys) if from_one else coord
+        passed = {v: v for v in (unknown if given is None else _plain(np.ravel(given)))}
+        # Counting from 1 leaves room for one label that the coord lacks: the reference level.
+        if len(passed.keys() - set(coord)) > from_one:
+            return
+        mend = (
+            f"Declare labels, as in {_declaration(graph, name, coord, given)}, and let the model "
+            "count positions from 0. To keep giving positions, make the coord strings."
+        )
+    for label, key in zip(coord, keys, strict=True):
+        if isinstance(label, Real) and (got := passed.get(label, key)) != key:
+            entry = f"the entry of {coord[keys.index(got)]!r}" if got in keys else "no entry"
+            raise ValueError(
+                f"In column {name!r}, {label!r} would reach {entry} along {dim!r}, whose coord is "
+                f"{coord[:30]}. {mend}"
+            )
+
+
 def _check_not_labels(
     graph: ModelGraph, name: str, given: Any | None, limits: Sequence[Limit]
 ) -> None:
@@ -116,7 +163,7 @@ def _check_not_labels(
     values = None if given is None else set(_plain(np.ravel(given)))
     own = passed_on(limits, graph.inputs[name])
     for dim, coord in _numbered(graph, own).items():
-        if (values is None or values <= set(coord)) and (moved := _moved(coord, values)):
+        if (values is None or values <= set(coord)) and (moved := moved_numbers(coord, values)):
             raise ValueError(
                 f"Column {name!r} indexes {dim!r} through a clip or a switch, so {moved[0]!r} "
                 f"could mean a position or a label of its coord, {coord[:30]}. Declare labels, as "
@@ -126,7 +173,7 @@ def _check_not_labels(
     for joined in (_plain(limit.joined) for limit in own):
         # Each part without a coord may stand for a label that no coord holds.
         could_be = values is None or len(values - set(joined)) <= joined.count(None)
-        if could_be and (moved := _moved(joined, values)):
+        if could_be and (moved := moved_numbers(joined, values)):
             raise ValueError(
                 f"Column {name!r} indexes a joined array with the labels {joined[:30]}, so "
                 f"{moved[0]!r} could mean a position or the label at position "
@@ -140,7 +187,7 @@ def _check_only_indexes(
     graph: ModelGraph, name: str, given: Any | None, labels: Labels, outputs: Sequence[Variable]
 ) -> None:
     if graph.inputs[name] in read_by_value(outputs):
-        value, coord = _moved(list(labels), None)[0], list(labels)
+        value, coord = moved_numbers(list(labels), None)[0], list(labels)
         raise ValueError(
             f"Column {name!r} holds the labels {coord[:30]} of a coord that it indexes, so the "
             f"model gets their positions. It also reads the column as a value, and would take "
@@ -152,7 +199,7 @@ def _check_only_indexes(
 
 def _check_held(graph: ModelGraph, name: str, given: Any | None, labels: Labels) -> None:
     held, coord = set(_plain(np.unique(graph.held[name]))), list(labels)
-    if held <= set(labels) & set(range(len(labels))) and (moved := _moved(coord, held)):
+    if held <= set(labels) & set(range(len(labels))) and (moved := moved_numbers(coord, held)):
         raise ValueError(
             f"The model's pm.Data {name!r} holds {moved[0]!r}, which could mean the label "
             f"{moved[0]!r} or the position whose label is {labels[int(moved[0])]!r}. If its rows "
@@ -162,7 +209,7 @@ def _check_held(graph: ModelGraph, name: str, given: Any | None, labels: Labels)
         )
 
 
-def _moved(coord: list[Any], among: set[Any] | None) -> list[Any]:
+def moved_numbers(coord: list[Any], among: set[Any] | None) -> list[Any]:
     """List the numbers of a coord that are not their own positions."""
     moved = [v for at, v in enumerate(coord) if isinstance(v, Real) and v != at]
     return [v for v in moved if among is None or v in among]
@@ -200,12 +247,13 @@ def _not_in_coord(name: str, unknown: set[Any], dim: str, coord: list[Any]) -> V
     )
 
 
-def _coords(graph: ModelGraph) -> dict[str, list[Any]]:
+def coords_of(graph: ModelGraph) -> dict[str, list[Any]]:
+    """Return the coords that do not run along the rows, as plain lists."""
     return {d: _plain(values) for d, values in graph.coords.items() if d not in graph.row_dims}
 
 
 def _is_numbered(coord: list[Any]) -> bool:
-    return bool(_moved(coord, None))
+    return bool(moved_numbers(coord, None))
 
 
 def _plain(labels: Any) -> list[Any]:

@@ -21,17 +21,34 @@ from ppts.kernels.cache import keep
 from ppts.kernels.machine import Array
 
 
-def link(fgraph: Any, source: str) -> Any:
+def link(fgraph: Any, source: str, forbids: bool) -> Any:
     """Compile the function ``entry`` of the source, which calls the graph as ``graph``."""
     with _ops_kept():
         graph, key = basic.numba_funcify_and_cache_key(fgraph, squeeze_output=False)
     names = {"carray": numba.carray, "pointer": machine.pointer, "put": _put}
     entry = compile_numba_function_src(source, "entry", globals() | names | {"graph": graph})
-    compiled = CFunc(entry, (machine.SIGNATURE.args, machine.SIGNATURE.return_type), {}, {})
     # The source may import names of its own.
     called = [entry.__globals__.get(name) for name in entry.__code__.co_names if name != "graph"]
+    if forbids:
+        entry, called = _forbidding(numba.njit(entry)), [*called, _forbidding]
+    compiled = CFunc(entry, (machine.SIGNATURE.args, machine.SIGNATURE.return_type), {}, {})
     _keep(compiled, key, __name__, source, called).compile()
     return compiled
+
+
+def _forbidding(whole: Any) -> Any:
+    """Where a function fails on a table, try each row, and give those that fail minus infinity."""
+
+    def entry(
+        point: int, data: int, capacity: int, start: int, stop: int, out: int, size: int
+    ) -> int:
+        if not whole(point, data, capacity, start, stop, out, size):
+            for at in range(min(stop - start, size)):
+                if not whole(point, data, capacity, start + at, start + at + 1, out + 8 * at, 1):
+                    machine.pointer(out)[at] = -np.inf
+        return 1
+
+    return entry
 
 
 class Linker(NumbaLinker):

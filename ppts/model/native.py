@@ -115,6 +115,8 @@ class Native(_Lazy):
         Float inputs with a leading row axis, and each one's offset in a row.
     outputs : sequence of Variable
         Written one after another, flattened.
+    forbids : bool
+        For one number a row: give minus infinity to the rows that fail, and the rest their own.
     """
 
     def __init__(
@@ -122,9 +124,10 @@ class Native(_Lazy):
         variables: Sequence[Variable],
         columns: Mapping[Variable, int],
         outputs: Sequence[Variable],
+        forbids: bool = False,
     ) -> None:
         super().__init__()
-        self._variables, self._columns = list(variables), dict(columns)
+        self._variables, self._columns, self._forbids = list(variables), dict(columns), forbids
         self._outputs = [output.astype("float64") for output in outputs]
 
     @cached_property
@@ -154,7 +157,7 @@ class Native(_Lazy):
                 "The model draws a random value that is not one of its variables. Register it, "
                 "as in pm.Normal('name', ...), instead of using .dist() in an expression."
             )
-        return link(fgraph, self._source())
+        return link(fgraph, self._source(), self._forbids)
 
     def _source(self) -> str:
         arguments, offset = [], 0

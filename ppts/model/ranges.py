@@ -1,6 +1,6 @@
 """Refuses rows from which the model computes an index out of range, or cannot compute at all."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -26,7 +26,7 @@ class Ranges:
     """The limits on expressions that are not columns themselves.
 
     One that also reads a free variable must hold at each of many points of the prior. Should a
-    rarer point break it, compiled code fails there, and that point has zero density.
+    rarer point break it, compiled code fails there: the row has zero density and is forbidden.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class Ranges:
         inputs = [*graph.values, *graph.inputs.values()]
         self._all = Function(inputs, [limit.expression for limit in self.limits])
         self._each = [Function(inputs, [limit.expression]) for limit in self.limits]
-        self._varying = [
+        self.varying = [
             limit
             for limit in self.limits
             if limit.index and not reads(limit.expression).isdisjoint(graph.values)
@@ -51,7 +51,7 @@ class Ranges:
     def check(self, rows: Array) -> None:
         """Raise a `RowError` for the first row that breaks a limit."""
         self.check_at(self._point, rows)
-        if self._varying and len(rows):
+        if self.varying and len(rows):
             table = self._layout.table(np.nan_to_num(rows))
             for point in self._points[self._breaks(self._points, 1, table)[:, 0] != 0]:
                 self.check_at(point, rows)
@@ -64,6 +64,14 @@ class Ranges:
                 for point in self._points:
                     if self._fault(position, point, rows):
                         self._refuse(position, point, rows, np.arange(1))
+
+    def breaks(self, point: Array, rows: Array, unknown: Set[str]) -> bool:
+        """Whether a rare point puts an index out of range, as far as the known columns tell."""
+        return any(
+            self._fault(position, point, rows) and not self._fault(position, self._point, rows)
+            for position, limit in enumerate(self.limits)
+            if limit in self.varying and unknown.isdisjoint(self._reads(limit))
+        )
 
     def evaluate(self, position: int, rows: Array, point: Array | None = None) -> Array:
         """Compute the expression of one limit."""
@@ -80,7 +88,7 @@ class Ranges:
             pt.any(pt.lt(limit.expression, limit.low) | pt.gt(limit.expression, limit.high))
             if np.isfinite(limit.low)
             else pt.isnan(limit.expression.sum().astype("float64"))
-            for limit in self._varying
+            for limit in self.varying
         ]
         return Native(self._graph.values, self._layout.inputs, [pt.sum(broken)])
 

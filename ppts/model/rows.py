@@ -11,7 +11,7 @@ from ppts.kernels.machine import Array
 from ppts.kernels.table import Table
 from ppts.model.columns import Column
 from ppts.model.graphs import substitute
-from ppts.model.indices import trust
+from ppts.model.indices import from_the_start, trust, zero_unless
 from ppts.model.limits import Limit
 from ppts.model.ranges import Ranges
 from ppts.model.reader import ModelGraph, Term
@@ -95,6 +95,8 @@ class RowFormat:
 
     def _add_terms(self, flags: list[Variable]) -> Variable:
         logps = [term.logp.sum(axis=list(range(1, term.logp.ndim))) for term in self._graph.terms]
+        values = self._graph.values
+        logps = [zero_unless(each, from_the_start(each, values, self.inputs)) for each in logps]
         if not flags:
             return logps[0]
         total = pt.zeros_like(flags[0])

@@ -88,10 +88,44 @@ def test_the_count_of_a_mask_is_not_proven_conjugate():
     assert dosed(lambda level, dose: level[dose] * level[1:].size).model.closed_form
 
 
-def test_a_draw_that_indexes_out_of_range_is_named():
-    agent = dosed(lambda level, dose: level[dose + 9 * (pm.Normal("z") > 6)])
-    with pytest.raises(ValueError, match=r"dose=0 and z=7.*computes 9"):
-        agent._offer().best(np.full(5, 7.0), np.random.default_rng(0))
+def far(step):
+    return step * (pm.Normal("z") > 6)
+
+
+@pytest.mark.parametrize(
+    ("pick", "rewards"),
+    [
+        (lambda level, dose: level[dose + far(2)], [7, 8, -np.inf]),
+        (lambda level, dose: level[dose + far(-1)], [-np.inf, 5, 6]),
+        pytest.param(
+            *(lambda level, dose: scanned(level, dose + far(2)), [7, 8, -np.inf]),
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_a_rare_draw_forbids_just_the_actions_that_it_indexes_out_of_range(pick, rewards):
+    model = dosed(pick, [0, 1, 2]).model
+    rows = np.array([[dose, 0.0, 1] for dose in range(3)])
+    usual, rare = points = np.array([[5, 6, 7, 8, z] for z in (0.0, 7.0)])
+    table = model.rows.table(rows)
+    np.testing.assert_array_equal(model.reward(points, 3, table), [[5, 6, 7], rewards])
+    densities = [model.row_log_likelihood(rare[None], 1, row).item() for row in rows]
+    np.testing.assert_array_equal(np.isfinite(densities), np.isfinite(rewards))
+    assert [model.rows.ranges.breaks(each, rows, set()) for each in (usual, rare)] == [False, True]
+
+
+@pytest.mark.slow
+def test_an_agent_goes_on_where_its_rows_lead_to_such_draws():
+    with pm.Model() as model:
+        x, y = pm.Data("x", np.empty(0)), pm.Data("y", np.empty(0))
+        z = pm.Normal("z")
+        gain = pt.constant([0.0, 1.0, 2.0])[pt.floor(x).astype(int) + (z > 6)]
+        pm.Normal("response", z + gain, 0.1, observed=y)
+    agent = ppts.Agent(model, {"x": [0.0, 1.0, 2.0]}, seed=0)
+    agent.observe({"x": [0.0] * 10, "y": [10.0] * 10})
+    assert agent.ask().action == agent.recommend() == {"x": 1.0}
+    assert agent.probability_best().tolist() == [0, 1, 0]
+    assert 1 <= agent.ask(actions={"x": ppts.Interval(0, 2.5)}).action["x"] < 2
 
 
 @wrap_py([pt.dvector], [pt.dvector])

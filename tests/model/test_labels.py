@@ -212,6 +212,88 @@ def test_a_joined_array_is_refused_only_where_labels_and_positions_differ():
     assert agent.model.columns["store"].labels is None
 
 
+def compared(keys):
+    return lambda level, store: pt.eq(store[:, None], np.array(keys)) @ level
+
+
+def reached(agent, stores):
+    """Return the position of the entry of level that each store's reward reads, or -1."""
+    model = agent.model
+    rows = model.rows.blank(len(stores))
+    rows[:, :1] = model.columns["store"].encode(stores)
+    levels = np.arange(model.space.size) + 1.0
+    return (model.interpret(model.graph.expectation("sales"), levels, rows) - 1).tolist()
+
+
+BY_POSITION = {
+    "comparison": compared([0, 1, 2]),
+    "identity": lambda level, store: pt.eye(3)[store] @ level,
+    "one-hot": lambda level, store: pt.extra_ops.to_one_hot(store, 3) @ level,
+    "nested": lambda level, store: level[pt.arange(3)[store]],
+    "remainder": lambda level, store: level[store % 3],
+    "switches": lambda level, store: sum(pt.where(pt.eq(store, j), level[j], 0) for j in range(3)),
+}
+
+
+@pytest.mark.parametrize("name", BY_POSITION)
+def test_labels_that_a_model_would_take_for_positions_need_a_declaration(name):
+    model = indirect(BY_POSITION[name], free=[1, 2, 3])
+    with pytest.raises(ValueError, match=r"pd.Categorical\(\[1, 2\]\)"):
+        ppts.Agent(model, {"store": [1, 2]})
+    for offered in pd.Categorical([2, 3]), [0, 1, 2]:
+        agent = ppts.Agent(model, {"store": offered}, sampler="pymc")
+        assert reached(agent, list(offered)[-2:]) == [1, 2]
+
+
+@pytest.mark.parametrize("pick", [compared([1, 2, 3]), lambda level, store: level[store - 1]])
+def test_a_model_that_reads_labels_itself_is_not_given_positions(pick):
+    model = indirect(pick, free=[1, 2, 3])
+    with pytest.raises(ValueError, match=r"1 would reach no entry.*Give plain numbers"):
+        ppts.Agent(model, {"store": pd.Categorical([2, 3])})
+    assert reached(ppts.Agent(model, {"store": [2, 3]}, sampler="pymc"), [2, 3]) == [1, 2]
+
+
+def test_dummies_beside_a_reference_level_reach_their_own_entries():
+    model = indirect(compared([1, 2]), free=[2, 3])
+    with pytest.raises(ValueError, match="2 would reach the entry of 3 along 'free'"):
+        ppts.Agent(model, {"store": [1, 2, 3]})
+    agent = ppts.Agent(model, {"store": pd.Categorical([1, 2, 3])}, sampler="pymc")
+    assert reached(agent, [1, 2, 3]) == [-1, 0, 1]
+
+
+def test_a_table_of_indices_is_read_by_the_labels_of_its_coord():
+    def by_region(level, store):
+        return level[pt.constant([0, 1, 0])[store]]
+
+    model = indirect(by_region, free=["north", "south"], stores=[1, 2, 3])
+    with pytest.raises(ValueError, match=r"indexes 'stores'.*could mean"):
+        ppts.Agent(model, {"store": [1, 2]})
+    for offered in pd.Categorical([1, 2]), [1, 2, 3]:
+        assert reached(ppts.Agent(model, {"store": offered}, sampler="pymc"), [1, 2]) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("pick", "free"),
+    [
+        (lambda level, store: level[(store > 0).astype(int)], [1, 2]),
+        (lambda level, store: store[:, None] ** np.array([1, 2]) @ level, [1, 2]),
+        (lambda level, store: level[pt.constant([0, 1, 2, 0, 1])[store]], [1, 2, 3]),
+    ],
+)
+def test_numbers_that_are_no_labels_of_a_dim_stay_values(pick, free):
+    agent = ppts.Agent(indirect(pick, free=free), {"store": [1, 2]}, sampler="pymc")
+    assert agent.model.columns["store"].labels is None
+
+
+def test_a_measurement_in_numbered_bins_stays_a_value():
+    with pm.Model(coords={"bins": [1, 2, 3]}) as model:
+        x, age, y = (pm.Data(name, np.empty(0)) for name in ("x", "age", "y"))
+        level = pm.Normal("level", dims="bins")[pt.floor(age).astype(int)]
+        pm.Normal("sales", x * level, 1, observed=y)
+    agent = ppts.Agent(model, {"x": [-1.0, 1.0]}, context=["age"], sampler="pymc")
+    assert agent.model.columns["age"].labels is None
+
+
 def test_starting_rows_that_could_be_labels_need_a_declaration():
     model = shops([1, 2, 3], held=[1, 1])
     with pytest.raises(ValueError, match=r"'store' holds 1, which could mean.*agent.observe"):

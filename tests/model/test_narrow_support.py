@@ -42,6 +42,16 @@ def test_a_row_that_contradicts_the_others_is_not_stored(blank):
     assert 0.4 <= agent.ask().draw["mu"][0] <= 0.5
 
 
+def test_starting_rows_that_contradict_each_other_are_refused_at_once():
+    with pm.Model() as model:
+        arm, y = pm.Data("arm", [0, 1, 0, 1]), pm.Data("y", [0.0, 3.0, 3.0, 3.2])
+        mu = pm.Normal("mu", 0, 1000, shape=2)
+        pm.Uniform("reading", mu[arm] - 0.5, mu[arm] + 0.5, observed=y)
+    with pytest.raises(ValueError, match=r"Row 2: Outcome y=3.0 given arm=0 contradicts"):
+        ppts.Agent(model, {"arm": [0, 1]})
+    assert len(ppts.Agent(model, {"arm": [0, 1]}, window=3).history) == 4
+
+
 def test_a_refusal_interprets_the_prior_for_few_of_its_trials(blank, monkeypatch):
     agent, calls = blank.clone(), []
     agent.observe(rows(0.0))

@@ -34,6 +34,7 @@ from ppts.loop.screen import Screen
 from ppts.loop.seeds import Seeds
 from ppts.loop.standings import chances_of_best, losses
 from ppts.model import CompiledModel
+from ppts.rules import thompson
 from ppts.rules.turn import Request
 from ppts.samplers import Sampler, SamplerWarning, Stats
 from ppts.storage.base import Choice, Storage
@@ -144,7 +145,15 @@ class Agent:
         """
         situation, known = self._intake.situation(context)
         offer = self._standing if actions is None else self._offer(actions)
-        return self._decide(offer, (situation,), (known,), propensity, key)[0][0]
+        with self._guard.lock:
+            if not self._plain or propensity is not False or key is not None or self._guard.copied:
+                return self._decide(offer, (situation,), (known,), propensity, key)[0][0]
+            # All that `_decide` would do here, without the cost of its generality.
+            self._record.catch_up()
+            _, choice = thompson.decide(self._learner, offer, situation, known)
+            self._warn_once()
+            self._record.storage.add_decisions((choice,), None)
+            return choice[0]
 
     def ask_batch(
         self, contexts: Any, *, actions: Any = None, propensity: bool = False, key: Key = None
@@ -463,6 +472,8 @@ class Agent:
         self._learner = Learner(self.model, self.sampler, memory, history, self._seeds.own)
         self._record = Record(storage, self._learner, self._intake, revision)
         self._guard, self._screen, self._warned = Guard(), Screen(self.model), False
+        special = storage.shared or self._floor or self._screen.needed
+        self._plain = self._rule == rules.Thompson() and not special
 
     def _blank(self) -> Self:
         """Return the object that becomes a clone."""
@@ -479,37 +490,29 @@ class Agent:
         key: Any,
         top: int = 0,
     ) -> list[Choice]:
-        if propensity is not False or self._floor or self._record.storage.shared:
-            propensity = self._logs_propensity(offer, check.flag("propensity", propensity))
-            self._check_offer(offer, propensity, ranking=bool(top))
-        learner, record = self._learner, self._record
+        propensity = self._logs_propensity(offer, check.flag("propensity", propensity))
+        self._check_offer(offer, propensity, ranking=bool(top))
+        key, wanted = None if key is None else check.key("key", key), top or 1
+        learner, record, storage = self._learner, self._record, self._record.storage
         with self._guard.lock:
-            if key is not None:
-                key = check.key("key", key)
-                if earlier := record.again(key, list(contexts) * (top or 1)):
-                    return earlier
+            if key is not None and (earlier := record.again(key, list(contexts) * wanted)):
+                return earlier
             if self._guard.copied:
-                if (seeds := self._seeds.of_copy(record.storage.claim_stream())) is not None:
+                if (seeds := self._seeds.of_copy(storage.claim_stream())) is not None:
                     learner.reseed(seeds)
                 self._guard.copied = False
             record.catch_up()
-            if self._screen.needed:
-                self._screen.check(learner, offer, situations, top or 1)
-            request = Request(
-                learner,
-                record.storage,
-                offer,
-                situations,
-                contexts,
-                self._floor,
-                propensity,
-                top or 1,
-            )
+            self._screen.check(learner, offer, situations, wanted)
+            asked = offer, situations, contexts, self._floor, propensity, wanted
+            request = Request(learner, storage, *asked)
             choices = self._rule._choose_top(request) if top else self._rule._choose(request)
-            if not self._warned and (trouble := learner.trouble):
-                self._warned = True
-                warnings.warn(trouble, SamplerWarning, skip_file_prefixes=_THIS_FILE)
+            self._warn_once()
             return record.open(choices, key)
+
+    def _warn_once(self) -> None:
+        if not self._warned and (trouble := self._learner.trouble):
+            self._warned = True
+            warnings.warn(trouble, SamplerWarning, skip_file_prefixes=_THIS_FILE)
 
     def _logs_propensity(self, offer: Offer, asked: bool) -> bool:
         return asked

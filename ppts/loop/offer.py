@@ -1,7 +1,7 @@
 """An action set laid out for a compiled model: every action's reward, and the best action."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -47,11 +47,9 @@ class Offer:
                 error.row = None
                 raise
         candidates = self._with_starts() if actions.continuous else self._rows
-        self.table = Table(model.rows.widths, len(candidates))
-        self.table.append(candidates)
+        self.table = Table.of(model.rows.widths, candidates)
         self._context = list(model.rows.names["context"].values())
-        spans = [(column.cells.start, column.cells.stop) for column in self._context]
-        self._spans = np.array(spans, int).reshape(-1, 2)
+        self._spans = _spans(*[(c.cells.start, c.cells.stop) for c in self._context])
         # Whether compiled code can put a context in place, with nothing to check.
         self._quick = not (actions.continuous or (self._context and model.rows.has_derived))
         if not self._context:
@@ -180,14 +178,8 @@ class Offer:
     ) -> tuple[dict[str, Any], int | None, Array]:
         """Return what ``at(situation).best`` would, less the reward, in one compiled call."""
         if self._quick:
-            row, reward, (next_double, state) = (
-                situation.copy(),
-                self.model.reward.address,
-                stream_of(rng),
-            )
-            index = _best_in(
-                reward, point, row, self._spans, self.table.data, self._rows, next_double, state
-            )
+            row, reward, data = situation.copy(), self.model.reward.address, self.table.data
+            index = _best_in(reward, point, row, self._spans, data, self._rows, *stream_of(rng))
             if index >= 0:
                 return self.actions.action(index), index, row
         return self.at(situation).best(point, rng)[:3]
@@ -244,6 +236,11 @@ class Offer:
         candidates = self._rows.repeat(len(region.starts), axis=0)
         candidates[:, self._slots] = np.tile(region.starts, (len(self._rows), 1))
         return candidates
+
+
+@cache
+def _spans(*spans: tuple[int, int]) -> Array:
+    return np.array(spans, int).reshape(-1, 2)
 
 
 @kernel

@@ -77,14 +77,14 @@ class Outcomes:
         """Return a decision's row as a stack of one, if the outcome completes it; else None."""
         if self._layout.has_derived:
             return None
-        rows = asked[None].copy()
+        row = asked.copy()
         if isinstance(outcome, _NUMBERS) and len(self._outcomes) == 1:
-            self._first.write(rows[0], outcome)
+            self._first.write(row, outcome)
         elif self._outcomes.keys() <= (values := self.named(outcome)).keys():
-            self._written(rows[0], values)
+            self._written(row, values)
         else:
             return None
-        return rows
+        return row[None]
 
     def told(self, entry: Entry, held: Array | None, outcome: Any, action: Any = None) -> Filled:
         """Add outcomes that the row lacks, or that `expired` only assumed."""

@@ -102,9 +102,8 @@ class Record:
 
     def tell(self, given: Any, outcome: Any, action: Any) -> None:
         """Store an outcome."""
-        if not (
-            action is None and self._memory and self._tell_at_once(self._memory, given, outcome)
-        ):
+        memory = self._memory
+        if action is not None or memory is None or not self._tell_at_once(memory, given, outcome):
             self._fill_one(given, self._outcomes.told, outcome, action)
 
     def revise(self, given: Any, outcome: Any) -> None:

@@ -13,6 +13,8 @@ from ppts.kernels.machine import Array
 
 type Role = Literal["action", "context", "exposure", "outcome"]
 
+_PLAIN_NUMBERS = (int, float, np.integer)
+
 
 class RowError(ValueError):
     """A value that its column cannot hold.
@@ -92,7 +94,7 @@ class Column:
     def write(self, row: Array, value: Any) -> None:
         """Check one value and put it in a flat row."""
         if (
-            isinstance(value, int | float | np.integer)
+            isinstance(value, _PLAIN_NUMBERS)
             and not self.shape
             and self.labels is None
             and self.low <= value <= self.high

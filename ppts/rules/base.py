@@ -74,8 +74,7 @@ class Rule(ABC):
 
     def _checked(self, turn: Turn, floor: float = 0.0) -> Array:
         """Return `chances`, with none for what every draw forbids, and with the floor mixed in."""
-        allowed = (turn.rewards() > -np.inf).mean(axis=0)
-        given = self.chances(turn)
+        allowed, given = turn.allowed(), self.chances(turn)
         odds = np.asarray(given)
         valid = odds.shape == allowed.shape and odds.dtype.kind in "fiub"
         if not (valid and odds.min() >= 0 and abs(odds.sum() - 1) < 1e-6):
@@ -88,8 +87,8 @@ class Rule(ABC):
                 f"The rule {self!r} gave a chance only to actions whose reward is -inf under every "
                 "draw. Let it read turn.rewards(), and choose among the others."
             )
-        floors = floor * allowed
-        return floors + max(1 - floors.sum(), 0) * odds / odds.sum(dtype=float)
+        odds, floors = odds / odds.sum(dtype=float), floor * allowed
+        return floors + max(1 - floors.sum(), 0) * odds if floor else odds
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,5 +1,6 @@
 """Thompson sampling: the best action under one posterior draw."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, final
@@ -10,6 +11,8 @@ from ppts.decision import Decision
 from ppts.kernels.machine import Array
 from ppts.loop.draws import LazyDraw
 from ppts.loop.extremes import Forbidden
+from ppts.loop.learner import Learner
+from ppts.loop.offer import Offer
 from ppts.loop.screen import TRIES
 from ppts.loop.standings import chances_of_best, chances_of_top
 from ppts.rules.base import Rule
@@ -31,9 +34,9 @@ class Thompson(Rule):
         return chances_of_best(turn.rewards())
 
     def _choose(self, request: Request) -> list[Choice]:
-        if len(request.contexts) == 1:
-            return _decide(request, 0)
         learner, offer, contexts = request.learner, request.offer, request.contexts
+        if len(contexts) == 1:
+            return [_floored(request, 0, *decide(learner, offer, request.situations[0], *contexts))]
         choices: list[Choice] = []
         for points, source, first in learner.draw(offer, request.situations):
             start = len(choices)
@@ -41,18 +44,18 @@ class Thompson(Rule):
             indices, rows = offer.best_each(points, situations, learner.rng)
             actions = offer.actions.actions(indices)
             for i, index in enumerate(indices.tolist()):
+                point, context = points[i], contexts[start + i]
                 if index < 0:
-                    choices += _decide(request, start + i, [(points[i : i + 1], source, first + i)])
-                    continue
-                draw = LazyDraw(offer.model.draw, source, first + i)
-                choice = Decision(NO_ID, actions[i], index, contexts[start + i], draw), rows[i]
-                if request.floor or request.propensity:
-                    choice = _floored(request, start + i, points[i], choice)
-                choices.append(choice)
+                    drawn = [((point,), source, first + i)]
+                    point, choice = decide(learner, offer, situations[i], context, drawn)
+                else:
+                    draw = LazyDraw(offer.model.draw, source, first + i)
+                    choice = Decision(NO_ID, actions[i], index, context, draw), rows[i]
+                choices.append(_floored(request, start + i, point, choice))
         return choices
 
     def _choose_top(self, request: Request) -> list[Choice]:
-        choices, k = _decide(request, 0, ranking=True), request.wanted
+        choices, k = _rank(request), request.wanted
         if request.propensity:
             others = request.learner.panel(PROPENSITY_DRAWS - 1)
             statistic = partial(chances_of_top, k=k)
@@ -66,33 +69,44 @@ class Thompson(Rule):
         return _shares(request, at, points)[0]
 
 
-def _decide(request: Request, at: int, drawn: Any = None, ranking: bool = False) -> list[Choice]:
-    """Draw until enough actions are allowed, which draws from the posterior given that they are."""
-    learner, offer, situation = request.learner, request.offer, request.situations[at]
+def decide(
+    learner: Learner, offer: Offer, situation: Array, context: dict[str, Any], drawn: Any = None
+) -> tuple[Array, Choice]:
+    """Return a draw, which may be given, and the best action under it.
+
+    One that allows no action is replaced, which draws from the posterior given that some is.
+    """
     for _ in range(TRIES):
-        [(points, source, position)] = drawn or learner.draw(offer, situation)
-        point, draw = points[0], LazyDraw(offer.model.draw, source, position)
+        [((point,), source, position)] = drawn or learner.draw(offer, situation)
         try:
-            if ranking:
-                return [
-                    (Decision(NO_ID, action, index, dict(request.contexts[at]), draw), row)
-                    for action, index, row, _ in request.candidates(at).top(
-                        point, request.wanted, learner.rng
-                    )
-                ]
             action, index, row = offer.best_in(situation, point, learner.rng)
         except Forbidden:
             drawn = None
             continue
-        choice = Decision(NO_ID, action, index, request.contexts[at], draw), row
-        return [
-            _floored(request, at, point, choice) if request.floor or request.propensity else choice
-        ]
+        draw = LazyDraw(offer.model.draw, source, position)
+        return point, (Decision(NO_ID, action, index, context, draw), row)
+    raise Forbidden.of(offer.model)
+
+
+def _rank(request: Request) -> list[Choice]:
+    """Choose the best actions under one draw that allows enough of them."""
+    learner, offer, [context] = request.learner, request.offer, request.contexts
+    for _ in range(TRIES):
+        [((point,), source, position)] = learner.draw(offer, request.situations[0])
+        with suppress(Forbidden):
+            best = request.candidates(0).top(point, request.wanted, learner.rng)
+            draw = LazyDraw(offer.model.draw, source, position)
+            return [
+                (Decision(NO_ID, action, index, dict(context), draw), row)
+                for action, index, row, _ in best
+            ]
     raise Forbidden.of(offer.model, request.wanted)
 
 
 def _floored(request: Request, at: int, point: Array, choice: Choice) -> Choice:
     """Let the floor replace the best action by any that its draw allows; note the propensity."""
+    if not (request.floor or request.propensity):
+        return choice
     learner, floor, size = request.learner, request.floor, request.offer.table.size
     best, own = choice[0], floor + (1 - floor * size)
     if floor and learner.rng.random() < floor * size:

@@ -111,6 +111,12 @@ class Turn:
         """
         return self._counted(draws)[1][:, self._among].copy()
 
+    def allowed(self) -> Array:
+        """Return the share of the draws of `rewards` that allow each candidate."""
+        rewards = self._counted(DRAWS)[1][:, self._among]
+        every = rewards.min() > -np.inf
+        return np.ones(rewards.shape[1]) if every else (rewards > -np.inf).mean(axis=0)
+
     def predict(self, var: str, draws: int = DRAWS) -> Array:
         """Return another per-row variable, under the same draws as `rewards`."""
         offer = self._request.candidates(self._at)
@@ -127,8 +133,10 @@ class Turn:
             source = learner.look if request.looking else learner.cloud
             points = request.once(("points", draws), lambda: source(draws))
             rewards = offer.checked_rewards(points, wanted=0)
+            if rewards.min() > -np.inf:
+                return points, rewards
             if not (kept := (rewards > -np.inf).sum(axis=1) >= request.wanted).any():
                 raise Forbidden.of(offer.model, request.wanted)
-            return (points, rewards) if kept.all() else (points[kept], rewards[kept])
+            return points[kept], rewards[kept]
 
         return request.once(("rewards", draws), compute, self._at)

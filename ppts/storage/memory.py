@@ -88,7 +88,10 @@ class MemoryStorage:
 
     def settle(self, entry: Entry, rows: Array) -> int:
         """Do what `update` would for an untold decision that gets all its outcomes."""
-        return self._write(MemoryStorage._settle, entry, (rows,))
+        first = len(self.origins)
+        self._last, self.revision = (MemoryStorage._settle, first, entry, rows), self.revision + 1
+        self._settle(first, entry)
+        return self.revision
 
     def find(self, ids: Sequence[Id]) -> list[Entry | None]:
         return [self.open.get(id) or self._closed(id) for id in ids]

@@ -11,7 +11,6 @@ from ppts.loop.learner import Learner
 from ppts.loop.offer import Offer
 from ppts.loop.standings import chances_of_best
 from ppts.model import CompiledModel
-from ppts.samplers import Belief
 from ppts.storage.base import Edit
 
 # Outcomes that are placed, and predictions for each; fewer where each costs a call of its own.
@@ -57,11 +56,11 @@ class Replay:
         self.stages = _evenly(len(rows), _STAGES if followed else 0)
         predictions, chances = [], []
         placed, staged = set(self.told.tolist()), set(self.stages.tolist())
-        for told, belief in _beliefs(learner, start, sorted(placed | staged), rng):
+        for told, twin in _learners(learner, start, sorted(placed | staged), rng):
             if told in placed:
-                predictions.append(_predict(model, belief.cloud(count), rows[told - 1], rng))
+                predictions.append(_predict(model, twin.cloud(count), rows[told - 1], rng))
             if offer and told in staged:
-                points = belief.cloud(_STAGE_DRAWS)
+                points = twin.cloud(_STAGE_DRAWS)
                 chances.append(offer.average(chances_of_best, points, ranked=True)[0])
         self.chances = np.array(chances)
         self.pit = _place(model, rows[self.told - 1], np.array(predictions), rng) if placed else {}
@@ -85,16 +84,16 @@ def _evenly(last: int, count: int) -> Array:
     return np.linspace(1, last, min(count, last)).round().astype(int)
 
 
-def _beliefs(
+def _learners(
     learner: Learner, start: int, stops: list[int], rng: np.random.Generator
-) -> Iterator[tuple[int, Belief]]:
-    """Yield each position with the belief that the rows before it give."""
+) -> Iterator[tuple[int, Learner]]:
+    """Yield each position with a learner that has seen the rows before it."""
     model, rows, seeds = learner.model, learner.history.rows, rng.integers(2**63, size=(2, 2))
     twin = Learner(model, learner.sampler, learner.memory, History(model.rows), seeds)
     for told in stops:
         if len(new := rows[twin.history.size : start + told - 1]):
             twin.follow(Edit(new))
-        yield told, twin.belief
+        yield told, twin
 
 
 def _predict(model: CompiledModel, points: Array, row: Array, rng: np.random.Generator) -> Array:

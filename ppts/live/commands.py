@@ -120,11 +120,11 @@ class Trial:
         """The agent's beliefs and diagnostics."""
         names = self._names("context")
         if not names:
-            return report(self.agent, [{}])
+            return report(self.agent, [{}], self.log)
         if contexts is None:
             self.say(f"Add --contexts TABLE, with {names}, to see how each action stands.")
-            return report(self.agent, [])
-        return report(self.agent, self._contexts(contexts)[names].to_dict("records"))
+            return report(self.agent, [], self.log)
+        return report(self.agent, self._contexts(contexts)[names].to_dict("records"), self.log)
 
     def _batch(
         self, count: int | None, contexts: Path | None, seed: int | None

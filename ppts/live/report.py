@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import arviz as az
@@ -10,6 +11,9 @@ import pandas as pd
 
 from ppts.agent import Agent
 from ppts.decision import UntoldWarning
+from ppts.diagnostics.backlog import backlog
+from ppts.diagnostics.verdict import Finding
+from ppts.live.logs import Log
 
 SHOWN_ACTIONS = 20
 SHOWN_CONTEXTS = 10
@@ -19,9 +23,11 @@ GRID_POINTS = 11
 _number = "{:.4g}".format
 
 
-def report(agent: Agent, contexts: Sequence[Mapping[Any, Any]]) -> str:
+def report(agent: Agent, contexts: Sequence[Mapping[Any, Any]], log: Log | None = None) -> str:
     """The agent, its parameters with their diagnostics, and its actions in each context."""
-    sections = [repr(agent), _parameters(agent)]
+    verdict = agent.diagnose()
+    verdict = replace(verdict, findings=_left_empty(log) + verdict.findings)
+    sections = [repr(agent), _parameters(agent), f"Diagnostics: {verdict}"]
     with warnings.catch_warnings(action="ignore", category=UntoldWarning):  # The verdict says it.
         sections += [_standing(agent, context) for context in contexts[:SHOWN_CONTEXTS]]
     if len(contexts) > SHOWN_CONTEXTS:
@@ -37,8 +43,17 @@ def _parameters(agent: Agent) -> str:
             posterior, kind="all" if chains else "stats", ci_prob=0.9, round_to="none"
         )
     table = summary.filter(regex="^(?!mcse)")
-    text = table.to_string(max_rows=SHOWN_PARAMETERS, float_format=_number)
-    return f"{text}\n\nDiagnostics: {agent.diagnose()}"
+    return table.to_string(max_rows=SHOWN_PARAMETERS, float_format=_number)
+
+
+def _left_empty(log: Log | None) -> tuple[Finding, ...]:
+    """Judge a log's pending rows, which the agent never sees, as its own open decisions."""
+    if log is None or log.finished.empty:
+        return ()
+    rows = log.finished.index.union(log.pending.index)
+    mend = "Fill in their outcomes, with 0 where nothing happened, or delete them."
+    untold, last_told = rows.searchsorted(log.pending.index), rows.get_loc(log.finished.index[-1])
+    return backlog(untold.tolist(), last_told, mend)
 
 
 def _standing(agent: Agent, context: Mapping[str, Any]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ppts.decision import AlreadyTold, Decision, DecisionWithdrawn, Id, UnknownDecision
+from ppts.decision import AlreadyTold, Decision, DecisionWithdrawn, Id, UnknownDecision, plain
 from ppts.kernels.machine import Array
 from ppts.loop import foreign
 from ppts.loop.intake import Intake
@@ -284,4 +284,5 @@ class Record:
 
 
 def _agree(ours: dict[str, Any], theirs: dict[str, Any]) -> bool:
-    return all(np.array_equal(theirs.get(name), value) for name, value in ours.items())  # type: ignore[arg-type]
+    """Compare values as a study stores them: a Decimal comes back as a float."""
+    return all(plain(theirs.get(name)) == plain(value) for name, value in ours.items())

@@ -68,9 +68,6 @@ class Belief(ABC):
     def draws(self, count: int) -> Array:
         """Draw independent points."""
 
-    def check(self, rows: Array) -> None:  # noqa: B027
-        """Raise `ValueError` if the rows are known to contradict the earlier ones."""
-
     def draw(self) -> Array:
         """Draw the point for one decision."""
         return self.draws(1)[0]

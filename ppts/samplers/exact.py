@@ -116,15 +116,6 @@ class StatesBelief(Belief):
         self._sums = np.zeros((3, len(self._points)))
         self._discounted = False
 
-    def check(self, rows: Array) -> None:
-        sums = self._sums.copy()
-        self._add(rows, sums)
-        if self._log_weights(sums).max() == -np.inf:
-            raise ValueError(
-                "No state of the model could have given these outcomes as well as the earlier "
-                "ones. Correct the outcomes, or choose a likelihood that allows for noise."
-            )
-
     def update(self, rows: Array) -> None:
         self.interrupted |= self._add(rows, self._sums)
 

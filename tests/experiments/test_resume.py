@@ -1,5 +1,7 @@
 import functools
+import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -122,3 +124,10 @@ def test_a_folder_of_another_release_is_read_but_not_resumed(tmp_path, monkeypat
     assert np.argwhere(missing.values).tolist() == [[1, 2]]
     with pytest.raises(ValueError, match="finished run"):
         ex.load(tmp_path / "nothing")
+
+
+def test_the_runs_that_the_first_release_stored_load_whole(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("earlier_runs.zip"), tmp_path)
+    result = ex.load(tmp_path)
+    assert result["actions"].sizes == {"policy": 2, "run": 2, "round": 8}
+    assert ppts.summary(result)["regret"].tolist() == pytest.approx([0.885120, 2.424158], abs=1e-6)

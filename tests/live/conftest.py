@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -28,6 +30,13 @@ def _compiled_banners():
 def banners(_compiled_banners):
     """Three Beta-Bernoulli arms."""
     return _compiled_banners.clone(seed=0)
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+def keep(request, tmp_path):
+    """Put an agent's record in each storage in turn."""
+    paths = (tmp_path / f"{number}.db" for number in itertools.count())
+    return lambda agent: agent if request.param == "memory" else ppts.Study(agent, next(paths))
 
 
 @pytest.fixture(scope="session")

@@ -46,6 +46,17 @@ def table(result):
     return pd.read_csv(io.StringIO(result.stdout))
 
 
+def test_status_says_when_only_conversions_are_filled_in(command, banners):
+    with Study(banners, "study.db") as study:
+        study.tell_batch(study.ask_batch(200)[::20], [1] * 10)
+    assert "expire(" in command(banners, "status --study study.db").stdout
+    sparse, fresh = ("A,\n" * 19 + "B,1\n") * 10, "B,1\n" * 10 + "A,\n" * 190
+    for rows, warned in (sparse, True), (fresh, False):
+        result = command(banners, "status --history log.csv", log=f"banner,clicked\n{rows}")
+        assert ("95 of the oldest 100" in result.stdout) == warned
+        assert ("No problem found" in result.stdout) != warned
+
+
 def test_a_batch_is_filled_in_and_appended(command, banners):
     log = command(banners, "suggest -n 60").stdout
     assert log.startswith("id,banner,clicked,propensity\n0,")

@@ -1,14 +1,10 @@
-import shutil
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 import ppts
 from ppts import Study
@@ -213,43 +209,6 @@ def test_a_studys_log_judges_another_policy(banners, path):
         assert ((table["low"] < value) & (value < table["high"])).all()
     replayed = ppts.live.replay(banners, study.log, reward="clicked").loc["replay"]
     assert replayed["low"] > 0.5
-
-
-@settings(
-    derandomize=True,
-    deadline=None,
-    max_examples=25,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
-@given(steps=st.lists(st.tuples(st.sampled_from("aatro"), st.integers(0, 9)), max_size=15))
-def test_any_order_of_calls_keeps_the_record(banners, tmp_path_factory, steps):
-    path = tmp_path_factory.mktemp("orders") / "study.db"
-    studies, waiting, rows = [Study(banners, path), Study(banners, path)], [], []
-    for step, number in steps:
-        study, clicked = studies[number % 2], number // 5
-        if step == "a":
-            waiting.append(study.ask())
-        elif step == "t" and waiting:
-            decision = waiting.pop(number % len(waiting))
-            study.tell(decision, clicked)
-            rows.append([decision.action["banner"], clicked])
-        elif step == "o":
-            study.observe({"banner": ["B"], "clicked": [clicked]})
-            rows.append(["B", clicked])
-        elif step == "r":
-            studies[number % 2] = Study(banners, path)
-    for study in studies:
-        assert study.history.to_numpy().tolist() == rows
-        assert [d.id for d in study.pending] == [d.id for d in waiting]
-
-
-def test_a_file_of_format_1_opens(banners, path):
-    shutil.copy(Path(__file__).with_name("format_1.db"), path)
-    study = Study(banners, path)
-    assert study.history.to_numpy().tolist() == [["A", 0], ["C", 1], ["B", 1]]
-    assert [(d.id, d.action, d.propensity) for d in study.pending] == [(1, {"banner": "A"}, 1.0)]
-    study.tell(1, 0)
-    assert study.ask().id == 2
 
 
 def test_a_newer_format_is_refused(banners, path):

@@ -47,6 +47,11 @@ def fraction(name: str, value: Any) -> float:
     return float(value)
 
 
+def coverage(name: str, value: Any) -> float:
+    require(0 < number(name, value) < 1, name, value, "between 0 and 1, such as 0.95")
+    return float(value)
+
+
 def flag(name: str, value: Any) -> bool:
     require(isinstance(value, bool | np.bool_), name, value, "True or False")
     return bool(value)

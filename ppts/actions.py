@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ppts import _checks as check
 from ppts.kernels.machine import CALLBACK, Array, stream_of
 from ppts.kernels.maximise import best_point
 
@@ -35,10 +36,10 @@ class Interval:
     points: int = 257
 
     def __post_init__(self) -> None:
-        if not (math.isfinite(self.high - self.low) and self.low < self.high):
-            raise ValueError(f"Interval({self.low}, {self.high}) needs finite ends, low < high.")
-        if not 3 <= self.points <= MAX_ACTIONS:
-            raise ValueError(f"points must be from 3 to {MAX_ACTIONS:,}, not {self.points}.")
+        low = check.number("Interval's low", self.low)
+        high = check.number("Interval's high", self.high)
+        check.require(0 < high - low < math.inf, "Interval's high", self.high, f"above {self.low}")
+        check.whole("points", self.points, 3, MAX_ACTIONS)
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,7 @@ class Budget:
     total: float
 
     def __post_init__(self) -> None:
-        if not 0 < self.total < math.inf:
-            raise ValueError(f"Budget({self.total}) needs a positive, finite total.")
+        check.positive("Budget's total", self.total)
 
 
 class Region(NamedTuple):

@@ -70,5 +70,5 @@ def test_columns_multiply_and_frames_list_whole_actions():
     ],
 )
 def test_bad_action_sets_are_refused(make):
-    with pytest.raises(ValueError, match=r"needs|Budget|choices"):
+    with pytest.raises(ValueError, match=r"Interval|Budget|choices"):
         make()

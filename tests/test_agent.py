@@ -297,3 +297,25 @@ def test_rules(rule, expected):
     agent.observe({"arm": [0] * 1000 + [2] * 1000, "y": [1] * 700 + [0] * 1300})
     agent.ask_batch(20)
     assert shares(agent, 400) == pytest.approx(expected, abs=ERRORS * 0.025)
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("window", lambda agent: agent.clone(window=True)),
+        ("discount", lambda agent: agent.clone(discount="0.9")),
+        ("floor", lambda agent: agent.clone(floor=None)),
+        ("seed", lambda agent: agent.clone(seed=1.5)),
+        ("rule", lambda agent: agent.clone(rule=ppts.rules.Greedy)),
+        ("propensity", lambda agent: agent.ask({"site": "south"}, propensity="no")),
+        ("k", lambda agent: agent.ask_top(True, {"site": "south"})),
+        ("draws", lambda agent: agent.posterior(draws=10.0)),
+        ("particles", lambda _: ppts.samplers.MCMC(particles=20.5)),
+        ("tune", lambda _: ppts.samplers.PyMC(tune=-1)),
+        ("fold", lambda _: ppts.samplers.Laplace(fold="no")),
+        ("points", lambda _: ppts.Interval(0, 1, 10.5)),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(shop, name, call):
+    with pytest.raises(ValueError, match=f"^{name} is .*, but must be"):
+        call(shop)

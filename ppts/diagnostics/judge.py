@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ppts.diagnostics.limits import PARETO_K, REPARAMETERISE, Limit, limits
+from ppts.diagnostics.limits import PARETO_K, REPARAMETERISE, Threshold, limits
 from ppts.diagnostics.ranks import scores, z_test
 from ppts.diagnostics.verdict import FALSE_ALARMS, Finding, Verdict
 from ppts.kernels.machine import Array
@@ -108,7 +108,7 @@ def _divergences(result: xr.DataTree, policy: str) -> Iterator[Finding]:
         yield Finding("divergences", "sampler", problem, REPARAMETERISE, "", _spans(rounds, failed))
 
 
-def limits_of(result: xr.DataTree) -> dict[str, Limit]:
+def limits_of(result: xr.DataTree) -> dict[str, Threshold]:
     """Return the bounds for a result, which allow for every check in it."""
     checks = result["checkpoints"].to_dataset()
     comparisons = int(checks["parameters"].sum()) * checks["r_hat"][0].size
@@ -126,7 +126,7 @@ def pit_of(result: xr.DataTree, policy: str) -> tuple[Array, dict[str, Array]]:
 def judge_sampler(
     figures: Mapping[str, Array],
     rounds: Any,
-    bounds: Mapping[str, Limit],
+    bounds: Mapping[str, Threshold],
     *,
     approximate: bool,
     warning: str,

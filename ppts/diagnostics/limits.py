@@ -21,7 +21,7 @@ _MORE_EXACT = "Use sampler='mcmc'; if it is that already, try ppts.samplers.MCMC
 
 
 @dataclass(frozen=True)
-class Limit:
+class Threshold:
     """The bound of a healthy figure; ``problem`` has a place for the worst value."""
 
     label: str
@@ -39,7 +39,7 @@ class Limit:
         return (np.fmin if self.at_least else np.fmax).reduce(values, axis=axis)
 
 
-def limits(draws: int, chains: int, comparisons: int) -> dict[str, Limit]:
+def limits(draws: int, chains: int, comparisons: int) -> dict[str, Threshold]:
     """Set the bounds for chains of this size, given how many parameters are checked in all."""
     chance = FALSE_ALARMS / max(comparisons, 1)
     # Split chains: R-hat squared is 1 + (slowness * chi-square / freedom - 1) / length.
@@ -47,35 +47,35 @@ def limits(draws: int, chains: int, comparisons: int) -> dict[str, Limit]:
     r_hat = np.sqrt(1 + (_SLOWNESS * chdtri(freedom, chance) / freedom - 1) / (draws // 2))
     ess, total = 0.04 * draws * chains, f"of {draws * chains:,} draws"
     return {
-        "r_hat": Limit("R-hat", r_hat, "Chains disagree: R-hat is {:.2f}.", REPARAMETERISE),
-        "ess_bulk": Limit(
+        "r_hat": Threshold("R-hat", r_hat, "Chains disagree: R-hat is {:.2f}.", REPARAMETERISE),
+        "ess_bulk": Threshold(
             "Bulk ESS", ess, f"Chains mix slowly: bulk ESS is {{:.0f}} {total}.",
             REPARAMETERISE, at_least=True,
         ),
-        "ess_tail": Limit(
+        "ess_tail": Threshold(
             "Tail ESS", ess, f"Chains seldom reach the tails: tail ESS is {{:.0f}} {total}.",
             REPARAMETERISE, at_least=True,
         ),
-        "bfmi": Limit(
+        "bfmi": Threshold(
             "BFMI", 0.3, "Chains move slowly between energy levels: BFMI is {:.2f}.",
             REPARAMETERISE, at_least=True,
         ),
-        "divergent": Limit(
+        "divergent": Threshold(
             "Divergent draws", 0.01,
             "{:.2%} of the draws had divergences, so part of the posterior may be missed.",
             REPARAMETERISE,
         ),
-        "stickiness": Limit(
+        "stickiness": Threshold(
             "Stickiness", 0.5,
             "Decisions use stale draws: each is correlated with the last by about {:.2f}, so the "
             "agent explores too little.", _MORE_EXACT,
         ),
-        "shift": Limit(
+        "shift": Threshold(
             "Shift", z * _SHIFT_ERROR,
             "Decisions draw a parameter at least {:.1f} standard deviations from where a fresh "
             "reference sampler puts it.", _MORE_EXACT,
         ),
-        "misscale": Limit(
+        "misscale": Threshold(
             "Misscale", np.exp(z * _SCALE_ERROR),
             "The spread of a parameter's draws is off by a factor of {:.1f} or more from a fresh "
             "reference sampler's.", _MORE_EXACT,

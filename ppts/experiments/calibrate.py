@@ -21,7 +21,7 @@ from ppts.decision import Decision
 from ppts.diagnostics.ranks import log_spaced, rank, scores, t_test, z_test
 from ppts.diagnostics.verdict import FALSE_ALARMS, Finding, Verdict
 from ppts.experiments.contexts import given_contexts, past_contexts
-from ppts.experiments.record import Log
+from ppts.experiments.record import RunLog
 from ppts.experiments.run import Draw, Plan, play
 from ppts.experiments.simulation import MAX_ROUNDS, MAX_RUNS, MAX_SEED
 from ppts.experiments.world import FullWorld
@@ -132,7 +132,7 @@ def _play(
     probe = _Probe(player, truth.point, checkpoints, rng)
     world = FullWorld(_no_reward, truth.outcome, _no_reward)
     with warnings.catch_warnings(action="ignore", category=SamplerWarning):
-        play(probe, world, plan, rng.spawn(3), Log())  # type: ignore[arg-type]
+        play(probe, world, plan, rng.spawn(3), RunLog())  # type: ignore[arg-type]
     leaning = probe.leaning / (plan.rounds - 1)
     return _Run(np.array(probe.ranks), leaning, player._learner.trouble)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ppts.experiments.world import FullWorld
 
-type Record = dict[tuple[str, str], np.ndarray]
+type RunArrays = dict[tuple[str, str], np.ndarray]
 """Arrays of numbers or text, by group and name."""
 
 GROUPS = {
@@ -29,7 +29,7 @@ REGRET_TOLERANCE = 1e-6
 
 
 @dataclass(slots=True)
-class Log:
+class RunLog:
     """What the loop notes: one entry a round in each list."""
 
     best: list[float] = field(default_factory=list)
@@ -46,7 +46,7 @@ def kept_rounds(rounds: int, thin: int) -> np.ndarray:
     return np.append(np.arange(thin, rounds, thin), rounds)
 
 
-def record_run(log: Log, world: FullWorld, thin: int) -> Record:
+def record_run(log: RunLog, world: FullWorld, thin: int) -> RunArrays:
     """Turn a finished run into arrays."""
     ends = kept_rounds(len(log.seconds), thin)
     kept = ends - 1
@@ -77,7 +77,7 @@ def action_label(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def _regret(log: Log) -> np.ndarray:
+def _regret(log: RunLog) -> np.ndarray:
     best, expected = np.array(log.best, dtype=float), np.array(log.expected, dtype=float)
     if best.ndim > 1 or expected.ndim > 1:
         raise ValueError(f"an expected reward is {log.expected[0]}, but must be one number")
@@ -108,7 +108,7 @@ def _columns(rows: Sequence[Any], bare_name: str) -> dict[str, list[Any]]:
     return {name: [row.get(name, np.nan) for row in rows] for name in names}
 
 
-def _stats(log: Log, ends: np.ndarray) -> dict[str, np.ndarray]:
+def _stats(log: RunLog, ends: np.ndarray) -> dict[str, np.ndarray]:
     """Average each statistic over the rounds since the last kept one; divergences add up."""
     series = {"time": np.array(log.seconds)}
     if log.stats:

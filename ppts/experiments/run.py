@@ -18,7 +18,7 @@ from threadpoolctl import ThreadpoolController
 from ppts import _checks as check
 from ppts.actions import ActionSet
 from ppts.experiments.protocols import Environment, Policy
-from ppts.experiments.record import Log, Record, record_run
+from ppts.experiments.record import RunArrays, RunLog, record_run
 from ppts.experiments.world import FullWorld, complete
 
 ROUNDS_PER_TICK = 100
@@ -59,7 +59,7 @@ class Report:
     """What comes back from a task: a record, or else an error."""
 
     task: Task
-    record: Record = field(default_factory=dict)
+    record: RunArrays = field(default_factory=dict)
     warnings: list[tuple[str, str, str]] = field(default_factory=list)
     """The category, place and first message of each kind of warning."""
     error: str = ""
@@ -75,7 +75,7 @@ class Observer(Protocol):
     def recommend(self, context: Any, *, actions: Any) -> Any:
         """Stand in for the policy's own `recommend`."""
 
-    def record(self) -> Record:
+    def record(self) -> RunArrays:
         """Return what was seen, once the run is over."""
 
 
@@ -88,7 +88,7 @@ def execute(
     tick: Callable[[int], None] | None = None,
 ) -> Report:
     """Play one run on a copy of the policy, keeping its warnings and any error for the caller."""
-    report, log = Report(task), Log()
+    report, log = Report(task), RunLog()
     # One BLAS thread everywhere: workers do not oversubscribe, and sums round the same way.
     with (
         _one_run_at_a_time,
@@ -117,7 +117,7 @@ def play(
     world: FullWorld,
     plan: Plan,
     streams: list[np.random.Generator],
-    log: Log,
+    log: RunLog,
     tick: Callable[[int], None] | None = None,
     watch: Observer | None = None,
 ) -> None:

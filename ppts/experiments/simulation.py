@@ -77,7 +77,7 @@ def simulate(
     out : path, optional
         A folder that keeps each run as it ends. The same call then resumes; another is refused.
     thin : int
-        Record every `thin`-th round, and the last. Cumulative regret stays exact.
+        RunArrays every `thin`-th round, and the last. Cumulative regret stays exact.
     diagnostics : bool
         Check each agent's sampler and model, in a tenth of the runs (from 1 to 5). It changes no
         decision. `diagnose` gives the verdict.

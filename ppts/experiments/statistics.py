@@ -13,7 +13,7 @@ from ppts import _checks as check
 from ppts.experiments.problems import FailedRunWarning
 
 
-class Estimate(NamedTuple):
+class MeanWithError(NamedTuple):
     """A mean over runs, its standard error and the ends of its Student-t interval."""
 
     mean: xr.DataArray
@@ -22,15 +22,15 @@ class Estimate(NamedTuple):
     high: xr.DataArray
 
 
-def estimate(values: xr.DataArray, ci_prob: float) -> Estimate:
+def estimate(values: xr.DataArray, ci_prob: float) -> MeanWithError:
     """Average over the finished runs. With only one, all but the mean is NaN."""
-    check.require(0 < ci_prob < 1, "ci_prob", ci_prob, "between 0 and 1, such as 0.95")
+    check.coverage("ci_prob", ci_prob)
     count = values.count("run")
     freedom = (count - 1).where(count > 1)
     mean = values.mean("run")
     se = (((values - mean) ** 2).sum("run") / freedom / count) ** 0.5
     margin = se * stdtrit(freedom, (1 + ci_prob) / 2)
-    return Estimate(mean, se, mean - margin, mean + margin)
+    return MeanWithError(mean, se, mean - margin, mean + margin)
 
 
 def cumulative_regret(result: xr.DataTree) -> xr.DataArray:

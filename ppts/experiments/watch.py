@@ -13,7 +13,7 @@ from ppts.diagnostics.checkpoint import measure
 from ppts.diagnostics.judge import FIGURES
 from ppts.diagnostics.ranks import log_spaced
 from ppts.diagnostics.replay import Replay
-from ppts.experiments.record import Record, action_label
+from ppts.experiments.record import RunArrays, action_label
 from ppts.experiments.run import Plan, Task
 from ppts.loop import traces
 
@@ -51,7 +51,7 @@ class Watch:
         offer = self._agent._finite(context, actions)
         return offer.best_on_average(self._agent._learner.look(_FINAL_DRAWS, rough=True))
 
-    def record(self) -> Record:
+    def record(self) -> RunArrays:
         """Return what was seen, once the run is over."""
         groups = self._groups
         if any(self._troubles):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ppts import _checks as check
 from ppts.actions import ActionSet
 from ppts.live import estimators
 from ppts.live.cells import CellError, read_numbers
@@ -180,8 +181,7 @@ def _columns(policy: Any, *roles: str) -> list[str]:
 def _setting(
     policy: Any, actions: Any, context: Sequence[str] | None, level: float
 ) -> tuple[ActionSet, list[str]]:
-    if not 0 < level < 1:
-        raise ValueError(f"level is {level}. Give a coverage between 0 and 1, such as 0.95.")
+    check.coverage("level", level)
     actions = getattr(policy, "actions", None) if actions is None else actions
     if actions is None:
         raise ValueError("Give actions=, the set that the policy chooses from.")

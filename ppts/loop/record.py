@@ -17,7 +17,7 @@ from ppts.model import RowError
 from ppts.storage.base import Choice, Edit, Entry, Storage, Update
 from ppts.storage.memory import MemoryStorage
 
-type Plan = tuple[Edit, list[Update], bool]
+type Planned = tuple[Edit, list[Update], bool]
 """An edit, the updates behind it, and what `Learner.check` said of it."""
 
 
@@ -137,7 +137,7 @@ class Record:
             held = self._held(entry)
             return held is None or not values.keys().isdisjoint(self._outcomes.lacking(held))
 
-        def plan(entries: list[Entry]) -> Plan:
+        def plan(entries: list[Entry]) -> Planned:
             try:
                 return self._plan(entries, self._outcomes.expired, [values] * len(entries))
             except RowError as error:
@@ -149,7 +149,7 @@ class Record:
     def withdraw(self, given: Any) -> None:
         """Close a decision, and take its row out if it has one."""
 
-        def plan(entries: list[Entry]) -> Plan:
+        def plan(entries: list[Entry]) -> Planned:
             [entry] = entries
             held, edit, old = self._held(entry), Edit(self._layout.blank(0)), None
             if held is not None:
@@ -186,7 +186,9 @@ class Record:
             error.row = None
             raise
 
-    def _change(self, find: Callable[[], list[Entry]], plan: Callable[[list[Entry]], Plan]) -> int:
+    def _change(
+        self, find: Callable[[], list[Entry]], plan: Callable[[list[Entry]], Planned]
+    ) -> int:
         """Find entries, plan their change, store it and learn it; return how many there were."""
         storage = self.storage
         if not storage.shared:
@@ -209,7 +211,7 @@ class Record:
 
     def _plan(
         self, entries: list[Entry], fill: Callable[..., Filled], outcomes: list[Any], *more: Any
-    ) -> Plan:
+    ) -> Planned:
         """Fill in each entry's row. An error numbers the rows as the entries are."""
         rows, updates = np.empty((len(entries), self._layout.width)), []
         fresh = self.learner.history.places

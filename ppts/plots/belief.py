@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from ppts import _checks as check
 from ppts.actions import ActionSet
 from ppts.loop.standings import chances_of_best
 
@@ -57,8 +58,7 @@ def plot_belief(
     matplotlib.axes.Axes
         Rows are points where the curve is the outcome's mean, and otherwise ticks along the top.
     """
-    if not 0 < ci_prob < 1:
-        raise ValueError(f"ci_prob must lie between 0 and 1, not {ci_prob!r}.")
+    check.coverage("ci_prob", ci_prob)
     name = var or agent.model.reward_name
     if not (truth is None or callable(truth) or hasattr(truth, "expected")):
         raise ValueError(f"truth must be a function of the action's value, not {truth!r}.")

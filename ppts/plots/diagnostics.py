@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ppts.diagnostics.judge import diagnose, limits_of, pit_of
-from ppts.diagnostics.limits import PARETO_K, Limit
+from ppts.diagnostics.limits import PARETO_K, Threshold
 from ppts.diagnostics.ranks import log_spaced
 from ppts.experiments.statistics import cumulative_regret, estimate
 from ppts.kernels.machine import Array
@@ -41,7 +41,7 @@ _MARKED_ON = {
     "Pareto k": ("warning",),
 }
 
-type Panel = tuple[str, tuple[str, ...], Callable[[Axes], None]]
+type Subplot = tuple[str, tuple[str, ...], Callable[[Axes], None]]
 
 
 def plot_diagnostics(
@@ -69,7 +69,7 @@ def plot_diagnostics(
     policy = pick_policy(result, policy, "checkpoints")
     findings = [each for each in diagnose(result).findings if each.policy == policy]
     regret = cumulative_regret(result).sel(policy=policy)
-    panels: list[Panel] = [
+    panels: list[Subplot] = [
         ("Cumulative\nregret", tuple(each.check for each in findings), partial(_regret, regret)),
         *_checkpoint_panels(result, policy),
         *_round_panels(result, policy),
@@ -116,7 +116,7 @@ def _regret(regret: xr.DataArray, ax: Axes) -> None:
     ax.set_ylim(bottom=0)
 
 
-def _checkpoint_panels(result: xr.DataTree, policy: str) -> list[Panel]:
+def _checkpoint_panels(result: xr.DataTree, policy: str) -> list[Subplot]:
     own, bounds = result["checkpoints"].to_dataset().sel(policy=policy), limits_of(result)
     return [
         (label, names, partial(_checkpoints, own[list(names)], bounds.get(names[0])))
@@ -125,7 +125,7 @@ def _checkpoint_panels(result: xr.DataTree, policy: str) -> list[Panel]:
     ]
 
 
-def _checkpoints(figures: xr.Dataset, limit: Limit | None, ax: Axes) -> None:
+def _checkpoints(figures: xr.Dataset, limit: Threshold | None, ax: Axes) -> None:
     lines = []
     for position, values in enumerate(figures.values()):
         style = {"color": f"C{position}", "marker": "os"[position], "ms": 4, "lw": 0.8}
@@ -136,7 +136,7 @@ def _checkpoints(figures: xr.Dataset, limit: Limit | None, ax: Axes) -> None:
         side_legend(ax, lines, [str(name).removeprefix("ess_") for name in figures])
 
 
-def _round_panels(result: xr.DataTree, policy: str) -> list[Panel]:
+def _round_panels(result: xr.DataTree, policy: str) -> list[Subplot]:
     stats = result["stats"].to_dataset().sel(policy=policy)
     ran = "acceptance" in stats and bool(stats["acceptance"].notnull().any())
     return [

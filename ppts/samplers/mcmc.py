@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ppts import _checks as check
 from ppts.model import CompiledModel
 from ppts.samplers.base import Belief, Sampler
 from ppts.samplers.smc.belief import ParticleBelief
@@ -28,8 +29,8 @@ class MCMC(Sampler):
     pool: bool = True
 
     def __post_init__(self) -> None:
-        if not 16 <= self.particles <= 100_000:
-            raise ValueError(f"particles must be from 16 to 100,000, not {self.particles}.")
+        check.whole("particles", self.particles, 16, 100_000)
+        check.flag("pool", self.pool)
 
     def describe(self, model: CompiledModel) -> str:
         if not model.differentiable:

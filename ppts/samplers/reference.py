@@ -9,6 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 
+from ppts import _checks as check
 from ppts.kernels.machine import Array
 from ppts.kernels.table import merge_rows
 from ppts.model import CompiledModel
@@ -31,6 +32,9 @@ class PyMC(Sampler):
     name = "pymc"
     incremental = False
     tune: int = 1000
+
+    def __post_init__(self) -> None:
+        check.whole("tune", self.tune, 0)
 
     def describe(self, model: CompiledModel) -> str:
         reason = "the reference" if model.differentiable else "the density has no gradient"

@@ -13,7 +13,7 @@ from ppts.experiments.baselines.base import Baseline, key_of, listed
 MAX_ARMS = 100_000
 
 
-class Arms(Baseline):
+class ArmBaseline(Baseline):
     """Keeps each arm's count and total reward, and plays the highest of `scores`."""
 
     points: int | None = None
@@ -64,7 +64,7 @@ def _means(counts: np.ndarray, totals: np.ndarray, unseen: float = np.inf) -> np
     return np.where(counts > 0, totals / np.maximum(counts, 1), unseen)
 
 
-class EpsilonGreedy(Arms):
+class EpsilonGreedy(ArmBaseline):
     """Play each arm once, then the best so far, or with chance `epsilon` any at random.
 
     Parameters
@@ -88,7 +88,7 @@ class EpsilonGreedy(Arms):
         return np.zeros(len(counts)) if explore else _means(counts, totals)
 
 
-class UCB1(Arms):
+class UCB1(ArmBaseline):
     """Play the highest ``mean + scale * sqrt(2 * log(t) / count)``, after t outcomes.
 
     Parameters
@@ -120,7 +120,7 @@ class GridUCB(UCB1):
         self.points = check.whole("points", points, 2, MAX_ARMS)
 
 
-class GridThompson(Arms):
+class GridThompson(ArmBaseline):
     """Thompson sampling on unrelated arms, with the continuous columns on a grid.
 
     Parameters

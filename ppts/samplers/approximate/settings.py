@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from ppts._checks import flag
 from ppts.model import CompiledModel
 from ppts.samplers.approximate import design
 from ppts.samplers.approximate.belief import Approximation
@@ -20,6 +21,10 @@ class _Approximate(Sampler):
     diagonal: ClassVar[bool] = False
     fold: bool = True
     check: bool = True
+
+    def __post_init__(self) -> None:
+        flag("fold", self.fold)
+        flag("check", self.check)
 
     @abstractmethod
     def _design(self, size: int) -> design.Design: ...

@@ -9,7 +9,7 @@ from scipy import stats
 
 import ppts
 from ppts.kernels.machine import stream_of
-from ppts.samplers.smc import hmc, metropolis
+from ppts.samplers.smc import hmc, metropolis, tuning
 from ppts.samplers.smc.exchange import PriorExchange
 from ppts.samplers.smc.griddy import GriddyGibbs
 from ppts.samplers.smc.interweaving import Ladder
@@ -182,3 +182,23 @@ def test_a_move_leaves_exact_draws_exact(move, prior, populations):
 )
 def test_a_proposal_fitted_to_the_states_that_it_moves_is_caught(move, prior):
     assert worst_error(move, prior, 40, own=True) > ERRORS
+
+
+def many_heavy_tails():
+    return pm.StudentT("theta", 3, shape=tuning.PRODUCT_SIZE), None, None
+
+
+def test_states_that_move_together_end_where_each_would_alone():
+    target, rng = Posterior(problem(many_heavy_tails)[0]), np.random.default_rng(0)
+    start, others = halves(target.density.at(rng.standard_t(3, (COUNT, tuning.PRODUCT_SIZE))))[0]
+    fit = Preconditioner.diagonal(others, target.walls).refitted(others, np.ones(len(others)))
+    trajectory = hmc.Trajectory(step_size=0.3, duration=1.5, jitter=0.5, careful_share=0.2)
+    ends = []
+    for chunk in len(start), 1:
+        states, info, rng = start.copy(), np.empty(len(start), hmc.INFO), np.random.default_rng(1)
+        for at in range(0, len(states), chunk):
+            some = states[at : at + chunk]
+            hmc.split_hmc(target.density, fit, trajectory, some, info[at:], stream_of(rng))
+        ends.append(states.data)
+    assert len(set(info["n_steps"])) > 2 and (ends[0] != start.data).any(axis=1).mean() > 0.5
+    np.testing.assert_allclose(*ends, atol=1e-8)

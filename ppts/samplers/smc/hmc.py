@@ -92,16 +92,13 @@ def split_hmc(
 
 
 @inner
-def _force(
-    transpose: Array, state: Array, place: Array, stiffness: float, out: Array, work: Array
-) -> None:
-    """Compute the whitened gradient, less the part that the rotation supplies."""
-    continuous = len(place)
-    for j in range(continuous):
-        work[j] = slope_of(state, continuous, j)
-    multiply(transpose, work, out)
-    for j in range(continuous):
-        out[j] += stiffness * place[j]
+def _transform(matrix: Array, vectors: Array, out: Array, count: int) -> None:
+    """Multiply each of the first so many vectors by a matrix."""
+    if count >= tuning.PRODUCT_STATES and len(matrix) >= tuning.PRODUCT_SIZE:
+        np.dot(vectors[:count], matrix.T, out[:count])
+    else:
+        for i in range(count):
+            multiply(matrix, vectors[i], out[i])
 
 
 @inner
@@ -130,66 +127,91 @@ def _split_hmc(
     jitter: float,
     careful_share: float,
 ) -> None:
+    """Move the states in step with each other, so that a large matrix is read once for all."""
     mean, factor, transpose, inverse, normals, offsets, overlaps = preconditioner
-    continuous, width = len(mean), states.shape[1]
-    vectors, pair = np.empty((6, continuous)), np.empty((2, width))
+    count, continuous, walls = len(states), len(mean), (normals, offsets, overlaps)
+    vectors, numbers = np.empty((7, count, continuous)), np.zeros((7, count))
+    # The first three are by state, and the others by its slot among those still under way.
     place, momentum, force = vectors[0], vectors[1], vectors[2]
-    next_place, speed, work = vectors[3], vectors[4], vectors[5]
-    current, trial = pair[0], pair[1]
-    scratch = np.empty((2, len(offsets)))
+    next_place, speed, work, slope = vectors[3], vectors[4], vectors[5], vectors[6]
+    frequency, step, steps, luck = numbers[0], numbers[1], numbers[2], numbers[3]
+    error, turned_back, stepped = numbers[4], numbers[5], numbers[6]
+    current, trial = states.copy(), np.empty(states.shape[1])
+    scratch, under_way = np.empty((2, len(offsets))), np.empty(count, np.int64)
+
+    for i in range(count):
+        move, under_way[i] = info[i], i
+        move.careful, move.n_steps = uniform(stream) < careful_share, 0
+        frequency[i] = tuning.CAREFUL_FREQUENCY if move.careful else 1.0
+        longest = tuning.CAREFUL_STEP * min(step_size, 1.0) if move.careful else step_size
+        time = min(duration * (1 + jitter * (2 * uniform(stream) - 1)), tuning.MAX_STEPS * longest)
+        steps[i] = np.ceil(time / longest)
+        step[i] = time / steps[i]
+        move.energy = -log_density_of(current[i], continuous)
+        for j in range(continuous):
+            work[i, j], slope[i, j] = current[i, j] - mean[j], slope_of(current[i], continuous, j)
+            momentum[i, j] = normal(stream)
+            move.energy += momentum[i, j] ** 2 / 2
+        luck[i] = uniform(stream)
+    _transform(inverse, work, place, count)
+    _transform(transpose, slope, force, count)
+    # The force is the whitened gradient, less the part that the rotation supplies.
+    for i in range(count):
+        for j in range(continuous):
+            force[i, j] += frequency[i] ** 2 * place[i, j]
+
+    left = count
+    while left:
+        for slot in range(left):
+            i = under_way[slot]
+            for j in range(continuous):
+                next_place[slot, j] = place[i, j]
+                speed[slot, j] = (momentum[i, j] + step[i] / 2 * force[i, j]) / frequency[i]
+            angle = step[i] * frequency[i]
+            stepped[slot] = rotate(walls, next_place[slot], speed[slot], angle, scratch)
+        _transform(factor, next_place, work, left)
+        for slot in range(left):
+            i = under_way[slot]
+            copy(current[i], trial)
+            for j in range(continuous):
+                trial[j] = mean[j] + work[slot, j]
+            stepped[slot] = stepped[slot] != 0 and refresh(density, trial, continuous) > -np.inf
+            if stepped[slot]:
+                copy(trial, current[i])
+                for j in range(continuous):
+                    slope[slot, j] = slope_of(trial, continuous, j)
+        _transform(transpose, slope, work, left)
+        slots, left = left, 0
+        for slot in range(slots):
+            i = under_way[slot]
+            if stepped[slot]:
+                error[i] = -log_density_of(current[i], continuous) - info[i].energy
+                for j in range(continuous):
+                    place[i, j] = next_place[slot, j]
+                    force[i, j] = work[slot, j] + frequency[i] ** 2 * place[i, j]
+                    momentum[i, j] = speed[slot, j] * frequency[i] + step[i] / 2 * force[i, j]
+                    error[i] += momentum[i, j] ** 2 / 2
+            else:
+                # Turning back at a boundary of unknown shape keeps the move reversible.
+                turned_back[i] += 1
+                for j in range(continuous):
+                    momentum[i, j] = -momentum[i, j]
+            info[i].n_steps += 1
+            if info[i].n_steps < steps[i] and error[i] < tuning.DIVERGENCE:
+                under_way[left] = i
+                left += 1
+
     # Leapfrog blows up against such a wall with no curvature to blame; the rotation stays exact.
     pressed = False
     for offset in offsets:
         pressed |= offset < -tuning.PRESSED
-    for i in range(len(states)):
-        copy(states[i], current)
-        copy(current, trial)
-        careful = uniform(stream) < careful_share
-        frequency = tuning.CAREFUL_FREQUENCY if careful else 1.0
-        longest = tuning.CAREFUL_STEP * min(step_size, 1.0) if careful else step_size
-        time = min(duration * (1 + jitter * (2 * uniform(stream) - 1)), tuning.MAX_STEPS * longest)
-        steps = int(np.ceil(time / longest))
-        step = time / steps
-        energy = -log_density_of(current, continuous)
-        for j in range(continuous):
-            work[j] = current[j] - mean[j]
-            momentum[j] = normal(stream)
-            energy += momentum[j] ** 2 / 2
-        multiply(inverse, work, place)
-        _force(transpose, current, place, frequency**2, force, work)
-        error, taken, turned_back = 0.0, 0, 0
-        while taken < steps and error < tuning.DIVERGENCE:
-            taken += 1
-            for j in range(continuous):
-                next_place[j] = place[j]
-                speed[j] = (momentum[j] + step / 2 * force[j]) / frequency
-            logp = -np.inf
-            if rotate((normals, offsets, overlaps), next_place, speed, step * frequency, scratch):
-                multiply(factor, next_place, work)
-                for j in range(continuous):
-                    trial[j] = mean[j] + work[j]
-                logp = refresh(density, trial, continuous)
-            if logp == -np.inf:
-                # Turning back at a boundary of unknown shape keeps the move reversible.
-                turned_back += 1
-                for j in range(continuous):
-                    momentum[j] = -momentum[j]
-                continue
-            copy(trial, current)
-            copy(next_place, place)
-            _force(transpose, current, place, frequency**2, force, work)
-            error = -logp - energy
-            for j in range(continuous):
-                momentum[j] = speed[j] * frequency + step / 2 * force[j]
-                error += momentum[j] ** 2 / 2
-        diverged = not error < tuning.DIVERGENCE
-        acceptance = 0.0 if diverged else min(1.0, np.exp(-error))
-        if uniform(stream) < acceptance:
-            copy(current, states[i])
-            energy += error
-        move = info[i]
-        move.acceptance_rate, move.energy, move.n_steps = acceptance, energy, taken
-        move.smoothness = acceptance * (1 - turned_back / steps)
-        move.steepest = _steepest(factor, current) if diverged else 0
+    for i in range(count):
+        move, diverged = info[i], not error[i] < tuning.DIVERGENCE
+        move.acceptance_rate = 0.0 if diverged else min(1.0, np.exp(-error[i]))
+        if luck[i] < move.acceptance_rate:
+            copy(current[i], states[i])
+            move.energy += error[i]
+        move.smoothness = move.acceptance_rate * (1 - turned_back[i] / steps[i])
+        move.steepest = _steepest(factor, current[i]) if diverged else 0
         # A bold move that blows up is only a bad proposal; a careful one marks real curvature.
-        move.careful, move.diverging = careful, diverged and careful and not pressed
+        move.diverging = diverged and move.careful and not pressed

@@ -110,6 +110,8 @@ CAREFUL_FREQUENCY, CAREFUL_STEP = 0.02, 0.4
 # always made, since only they can show a divergence.
 CAREFREE_ACCEPTANCE, CAREFUL_GAIN = 0.92, 2
 MIN_CAREFUL_SHARE, FIRST_CAREFUL_SHARE, MAX_CAREFUL_SHARE = 0.01, 0.1, 0.25
+# From so many states and coordinates on, one matrix product repays the cost of entering BLAS.
+PRODUCT_STATES, PRODUCT_SIZE = 4, 64
 # A preconditioner centred this many deviations beyond a wall presses the states against it.
 PRESSED = 10.0
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from typing import Any, Self
 from uuid import UUID
 
@@ -23,6 +24,7 @@ from ppts.diagnostics.groups import chosen_groups, extra_groups
 from ppts.diagnostics.verdict import Finding
 from ppts.kernels.machine import Array
 from ppts.loop import logbook, traces
+from ppts.loop.draws import Pieces
 from ppts.loop.forgetting import Memory
 from ppts.loop.guard import Guard
 from ppts.loop.history import History, frame
@@ -361,8 +363,8 @@ class Agent:
         traces.check_per_row(self.model, name)
         traces.check_draws(draws, 4, offer.table.size)
         with self._current():
-            points, _ = self._learner.chains(draws, 4)
-        values = traces.evaluate(self.model, name, points, offer.table)
+            keep = partial(traces.evaluate, self.model, name, table=offer.table)
+            values, _ = self._learner.chains(draws, 4, keep)
         return traces.by_action(name, values, offer.actions)
 
     def probability_best(self, context: Context = None, *, actions: Any = None) -> pd.Series:
@@ -549,7 +551,7 @@ class Agent:
             self._record.catch_up()
             yield
 
-    def _many_draws(self) -> Array:
+    def _many_draws(self) -> Array | Pieces:
         with self._current():
             return self._learner.look(_SUMMARY_DRAWS)
 

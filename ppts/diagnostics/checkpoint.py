@@ -1,5 +1,6 @@
 """Measures a sampler at one moment, on copies of its belief."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,12 @@ from ppts import samplers
 from ppts.diagnostics.limits import limits
 from ppts.kernels.machine import Array
 from ppts.loop.learner import Learner
+from ppts.model.space import Space
 from ppts.samplers import Belief
 
 REHEARSALS = 60
 _LONG_RUN = 1000
+MAX_JUDGED, _SPREAD = 20_000, 1000
 # ArviZ takes milliseconds for each quantity, so it gets only those that mix worst.
 _SHORTLIST = 3
 _NO_WEIGHT = 1e-8
@@ -38,21 +41,34 @@ def measure(
     With ``compare``, also set the rehearsals against a reference that starts from the prior.
     """
     belief, approximate = learner.fork(rng), learner.sampler.approximate
+    cells = judged_cells(learner.model.space)
     # A sampler that starts afresh for every decision has nothing to rehearse.
     decisions = _rehearse(belief, learner.history.rows) if learner.sampler.incremental else None
-    points, statistics = belief.chains(draws, chains)
+    run = partial(belief.kept_chains, chains=chains, keep=lambda points: points[..., cells])
+    points, statistics = run(draws)
     figures = _of_weights(statistics) if approximate else _of_chains(learner, points, statistics)
     if draws < _LONG_RUN and _is_doubtful(figures, draws, chains):
         # One visit to a tail can ruin the figures of short chains, so longer ones decide.
-        figures = _of_chains(learner, *belief.chains(_LONG_RUN, chains))
+        figures = _of_chains(learner, *run(_LONG_RUN))
         figures |= {name: figures[name] * draws / _LONG_RUN for name in ("ess_bulk", "ess_tail")}
     if decisions is not None:
         space = learner.model.space
         continuous = slice(space.size - (space.raw_size - space.continuous))
         figures["stickiness"] = _stickiness(decisions, continuous)
         if compare:
+            decisions = (
+                _rehearse(belief, learner.history.rows, True) if belief.serial else decisions
+            )
             figures |= _against_reference(learner, decisions, continuous, rng)
     return Checkpoint(figures, points, statistics, belief.trouble)
+
+
+def judged_cells(space: Space) -> Array | slice:
+    """Return the coordinates to judge: all, or evenly spread ones of each variable."""
+    if space.size <= MAX_JUDGED:
+        return slice(None)
+    spans = space.slices.values()
+    return np.unique([np.linspace(s.start, s.stop - 1, _SPREAD).round() for s in spans]).astype(int)
 
 
 def _is_doubtful(figures: dict[str, float], draws: int, chains: int) -> bool:
@@ -60,12 +76,14 @@ def _is_doubtful(figures: dict[str, float], draws: int, chains: int) -> bool:
     return any(name in bounds and bounds[name].fails(np.array(x)) for name, x in figures.items())
 
 
-def _rehearse(belief: Belief, rows: Array) -> Array:
+def _rehearse(belief: Belief, rows: Array, detached: bool = False) -> Array:
     """Draw as decisions do, each after an outcome, while the posterior stands still."""
     nothing = rows[-1:].copy()
     nothing[:, -1] = _NO_WEIGHT
     points = []
     for _ in range(REHEARSALS):
+        if detached:
+            belief.detach()
         points.append(belief.draw().copy())
         if len(nothing):
             belief.update(nothing)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ppts.diagnostics.checkpoint import measure
+from ppts.diagnostics.checkpoint import MAX_JUDGED, measure
 from ppts.diagnostics.judge import FIGURES, judge_model, judge_sampler
 from ppts.diagnostics.limits import limits
 from ppts.diagnostics.replay import Replay
@@ -25,7 +25,7 @@ class Diagnosis(Verdict):
 def examine(learner: Learner, draws: int, chains: int) -> Diagnosis:
     """Check the sampler on the rows so far, and the model's predictions along them."""
     model, size = learner.model, learner.history.size
-    traces.check_draws(draws, chains, model.space.size)
+    traces.check_draws(draws, chains, min(model.space.size, MAX_JUDGED))
     if draws < MIN_DRAWS:
         raise ValueError(f"draws={draws} are too few to judge by. Give at least {MIN_DRAWS}.")
     rng = learner.view_rng

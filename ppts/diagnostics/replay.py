@@ -13,8 +13,9 @@ from ppts.loop.standings import chances_of_best
 from ppts.model import CompiledModel
 from ppts.storage.base import Edit
 
-# Outcomes that are placed, and predictions for each; fewer where each costs a call of its own.
-_PLAIN, _GENERAL = (1000, 39), (300, 9)
+# Outcomes that are placed, and predictions for each; fewer where each costs a call of its own, or
+# a point of more than a few parameters.
+_PLAIN, _GENERAL, _FEW = (1000, 39), (300, 9), 1000
 _STAGES, _STAGE_DRAWS, _MAX_ACTIONS = 30, 300, 200
 
 
@@ -48,7 +49,8 @@ class Replay:
     ) -> None:
         model, rows = learner.model, learner.history.rows[start:]
         self.skipped = _obstacle(learner, len(rows))
-        most, count = _GENERAL if self.skipped or not model.plain_outcome else _PLAIN
+        cheap = not self.skipped and model.plain_outcome and model.space.size <= _FEW
+        most, count = _PLAIN if cheap else _GENERAL
         self.told = _evenly(len(rows), 0 if self.skipped else most)
         followed = (
             offer and (offer.actions.size or np.inf) <= _MAX_ACTIONS and learner.sampler.incremental

@@ -28,7 +28,7 @@ from ppts.experiments.world import FullWorld
 from ppts.kernels.machine import Array
 from ppts.loop import traces
 from ppts.loop.forgetting import Memory
-from ppts.samplers import Exact, SamplerWarning
+from ppts.samplers import Belief, Exact, SamplerWarning
 from ppts.truth import Truth, draw_truths
 
 # Replays of one decision share a sampler's past, so only a few of them are near independent.
@@ -165,7 +165,7 @@ class _Probe:
             replays = list(learner.fork(self.rng).draws(DRAWS - 1))
         elif self.round in self.checkpoints:
             # Asking again would take another path than the first draw after an outcome does.
-            replays = [learner.fork(self.rng).draw() for _ in range(DRAWS - 1)]
+            replays = [_replay(learner.fork(self.rng)) for _ in range(DRAWS - 1)]
         decision = self.agent.ask(context, actions=actions)
         if not decision.draw:
             raise ValueError(
@@ -188,6 +188,11 @@ class _Probe:
         self.agent.tell(decision, outcome)
         if self.exact:
             self.exact.update(self.agent._learner.history.rows[-1:])
+
+
+def _replay(belief: Belief) -> Array:
+    belief.detach()
+    return belief.draw()
 
 
 def _judge(agent: Agent, played: list[_Run], checkpoints: list[int]) -> Calibration:

@@ -71,7 +71,7 @@ class Watch:
                 rng = np.random.default_rng([self._seed, round])
                 figures, points, stats, _ = measure(learner, rng, DRAWS, CHAINS, compare=last)
                 self._figures[:, len(self._troubles)] = [figures.get(k, np.nan) for k in FIGURES]
-                if last:
+                if last and points.shape[2] == learner.model.space.size:
                     kept = slice(None, None, 1 + points.size // MAX_KEPT_NUMBERS)
                     self._groups["points"] = {"points": points[:, kept]}
                     self._groups["sample_stats"] = {k: v[:, kept] for k, v in stats.items()}

@@ -58,3 +58,26 @@ class Redrawn:
         if held != first:
             self._held = _, points = first, self._draw(first)
         return points[index - first]
+
+
+class Pieces:
+    """Points too many to hold at once: each pass over them draws the same pieces again.
+
+    Parameters
+    ----------
+    start : callable
+        Gives a function from a count to so many more points, always the same ones.
+    count, piece : int
+        Points in all, and in a piece.
+    """
+
+    def __init__(self, start: Callable[[], Callable[[int], Array]], count: int, piece: int) -> None:
+        self._start, self._count, self._piece = start, count, piece
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Array]:
+        draw = self._start()
+        for first in range(0, self._count, self._piece):
+            yield draw(min(self._piece, self._count - first))

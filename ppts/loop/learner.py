@@ -1,14 +1,14 @@
 """Keeps a sampler's belief in step with the history. Deciding and learning reach it only here."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ppts.kernels.machine import Array
-from ppts.loop.draws import Redrawn
+from ppts.loop.draws import Pieces, Redrawn
 from ppts.loop.forgetting import NEGLIGIBLE, Memory
 from ppts.loop.history import MAX_ROWS, History, check_size
 from ppts.loop.offer import Offer
@@ -17,12 +17,12 @@ from ppts.loop.refusal import conflict
 from ppts.loop.witness import check_each, first_conflict, first_impossible, joint_start
 from ppts.model import CompiledModel
 from ppts.samplers import Belief, Exact, Sampler, Stats
+from ppts.samplers.base import MAX_HELD, PIECE
 from ppts.storage.base import Edit
 
 # A closed form keeps no rows, so it can drop none as they age; and an outlier may count at any
 # weight above this.
 _UNDERFLOW = 1e-300
-_CHUNK = 2**21  # Numbers of a batch's points to hold at once.
 
 type Drawn = tuple[Any, Any, int]
 """Points to decide by, a source that gives each whole when it is read, and the first's index."""
@@ -83,33 +83,45 @@ class Learner:
         that they can be drawn again and need not be kept.
         """
         if situations.ndim == 1:
-            points = (self.belief.draw(),)
-            return [(points, points, 0)]
+            point, source = self.belief.draw_for(lambda: offer.at(situations).table)
+            return [((point,), source, 0)]
         return self._chunks(len(situations))
 
     def cloud(self, count: int) -> Array:
         """Draw points for a rule to average over, at a cost that is flat in the rows."""
         return self.belief.cloud(count)
 
-    def look(self, count: int, rough: bool = False) -> Array:
+    def look(self, count: int, rough: bool = False) -> Array | Pieces:
         """Draw points and change no decision; ``rough`` ones cost what a `cloud` does."""
-        return self._viewed().cloud(count) if rough else self._viewed().draws(count)
+        size, view = self.model.space.size, self._viewed()
+        if count * size <= MAX_HELD:
+            return view.cloud(count) if rough else view.draws(count)
+        view.draws(1)  # It catches up with the rows once, and not in every pass.
+        frozen = copy.deepcopy(view, {id(view.rng): self.view_rng.spawn(1)[0]})
 
-    def chains(self, draws: int, chains: int) -> tuple[Array, dict[str, Array]]:
-        """Return points by chain and draw, with their statistics, and change no decision."""
-        return self._viewed().chains(draws, chains)
+        def start() -> Callable[[int], Array]:
+            return copy.deepcopy(frozen).cloud if rough else copy.deepcopy(frozen).draws
+
+        return Pieces(start, count, max(PIECE // size, 1))
+
+    def chains(
+        self, draws: int, chains: int, keep: Callable[[Array], Array] | None = None
+    ) -> tuple[Array, dict[str, Array]]:
+        """Return points by chain and draw, or a function of them, with their statistics."""
+        view = self._viewed()
+        return view.kept_chains(draws, chains, keep) if keep else view.chains(draws, chains)
 
     def trials(self, count: int) -> Array:
         """Draw points and change nothing, not even later looks."""
         return self.fork(np.random.default_rng(0)).draws(count)
 
-    def panel(self, count: int) -> Array:
+    def panel(self, count: int) -> Array | Pieces:
         """Return draws for propensities, always as many; asking for them changes no decision."""
-        points = self._panel.draws() if self._panel else None
-        if points is None:
-            points = self.look(count)
-            if self.sampler.costly_draws and not self._forgets:
-                self._panel = Panel(self.model, points)
+        if self._panel and (kept := self._panel.draws()) is not None:
+            return kept
+        points = self.look(count)
+        if self.sampler.costly_draws and not self._forgets and not isinstance(points, Pieces):
+            self._panel = Panel(self.model, points)
         return points
 
     def fork(self, rng: np.random.Generator) -> Belief:
@@ -267,7 +279,7 @@ class Learner:
             return None
 
     def _chunks(self, count: int) -> Iterator[Drawn]:
-        chunk = max(_CHUNK // self.model.space.size, 1)
+        chunk = max(PIECE // self.model.space.size, 1)
         points = self.belief.draw()[None] if count == 1 else self.belief.draws(min(chunk, count))
         yield points, points, 0
         if count > chunk:
@@ -294,4 +306,6 @@ class Learner:
 
 def _draw_again(frozen: Belief, seed: int, chunk: int, count: int, first: int) -> Array:
     rng = np.random.default_rng([seed, first])
-    return copy.deepcopy(frozen, {id(frozen.rng): rng}).draws(min(chunk, count - first))
+    belief = copy.deepcopy(frozen, {id(frozen.rng): rng})
+    belief.detach()
+    return belief.draws(min(chunk, count - first))

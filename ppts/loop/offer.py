@@ -10,6 +10,7 @@ from ppts.actions import MAX_ACTIONS, ActionSet
 from ppts.kernels.machine import Array, kernel, stream_of
 from ppts.kernels.maximise import best_point, best_row, best_rows
 from ppts.kernels.table import Table
+from ppts.loop.draws import Pieces
 from ppts.loop.extremes import Forbidden, logarithm, overflowed, ranks, undefined, unlikely
 from ppts.loop.standings import best_means, merits
 from ppts.model import CompiledModel, RowError
@@ -96,7 +97,7 @@ class Offer:
     def average(
         self,
         statistic: Callable[[Array], Array],
-        points: Array,
+        points: Array | Pieces,
         wanted: int = 1,
         ranked: bool = False,
     ) -> tuple[Array, int]:
@@ -104,7 +105,7 @@ class Offer:
         pieces = min(len(points), 1 + len(points) * self.table.size // 2**22)
         total: Any = 0.0
         count = 0
-        for part in np.array_split(points, pieces):
+        for part in points if isinstance(points, Pieces) else np.array_split(points, pieces):
             if len(rewards := self.checked_rewards(part, wanted, ranked)):
                 total = total + statistic(rewards) * (len(rewards) / len(points))
                 count += len(rewards)
@@ -112,7 +113,7 @@ class Offer:
             raise Forbidden.of(self.model, wanted)
         return total * (len(points) / count), count
 
-    def best_on_average(self, points: Array) -> dict[str, Any]:
+    def best_on_average(self, points: Array | Pieces) -> dict[str, Any]:
         """Return the action with the best mean reward, of those that are least often forbidden."""
         (allowed, means), count = self.average(merits, points)
         best = int(best_means(allowed, means).argmax())

@@ -15,6 +15,7 @@ from ppts.model.columns import Role
 from ppts.model.conjugate import Arms, Regression, States, closed_form
 from ppts.model.contract import check_not_random, check_rows_independent, computable, trial_rows
 from ppts.model.fingerprint import digest
+from ppts.model.gather import gather_first
 from ppts.model.gradient import with_gradient
 from ppts.model.graphs import holds_nan, substitute
 from ppts.model.immutable import Immutable
@@ -24,12 +25,15 @@ from ppts.model.layout import lay_out
 from ppts.model.limits import find_limits
 from ppts.model.native import Function, Native, cause
 from ppts.model.outcomes import Drawer, PlainOutcome, is_playable, is_valid
+from ppts.model.plates import find_plates
+from ppts.model.predictor import Predictor
 from ppts.model.reader import ModelGraph
 from ppts.model.rows import RowFormat
 from ppts.model.space import Draw, Space
 from ppts.model.violation import Violation
 
-MAX_PARAMETERS = 20_000
+# With more parameters than this, computing every level to read a few would outweigh a round.
+_LARGE = 20_000
 
 
 class CompiledModel(Immutable):
@@ -71,11 +75,6 @@ class CompiledModel(Immutable):
         super().__init__()
         self.graph = graph = ModelGraph(model, declared)
         self.space = Space(graph)
-        if self.space.raw_size > MAX_PARAMETERS:
-            raise ValueError(
-                f"The model has {self.space.raw_size:,} free parameters; the limit is "
-                f"{MAX_PARAMETERS:,}."
-            )
         self._layout = {
             f.name: (self.space.slices[f.name], f.value.type.shape, f.discrete) for f in graph.free
         }
@@ -105,6 +104,8 @@ class CompiledModel(Immutable):
 
     def native(self, outputs: Sequence[Variable]) -> Native:
         """Compile outputs of the free values and the columns."""
+        if self.space.size > _LARGE:
+            outputs = [gather_first(output, (), self.graph)[0] for output in outputs]
         return Native(self.graph.values, self.rows.inputs, outputs)
 
     def native_reward(self, reward: Variable) -> Native:
@@ -122,6 +123,12 @@ class CompiledModel(Immutable):
     def closed_form(self) -> Arms | Regression | States | None:
         """The closed form of the posterior, where the graph proves one."""
         return closed_form(self.graph, self.space, self.rows.inputs)
+
+    @cached_property
+    def multilevel(self) -> Predictor | None:
+        """The model as levels under shared variables, where the graph proves that it is one."""
+        found = find_plates(self.graph, self.space)
+        return Predictor(found, self.graph, self.space, self.rows, self._reward) if found else None
 
     @cached_property
     def differentiable(self) -> bool:

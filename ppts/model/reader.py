@@ -29,6 +29,8 @@ from ppts.model.signs import may_be_undefined
 from ppts.model.tails import mend_tails
 from ppts.model.validity import allow_empty_sum
 
+MAX_PARAMETERS = 1_000_000
+
 
 @dataclass(frozen=True)
 class Free:
@@ -80,6 +82,8 @@ class ModelGraph:
         Whether the model was built in single precision.
     log_prior : Variable
         In terms of the raw values, with Jacobians and the factors that read no column.
+    log_priors : dict
+        Each free variable's own part of that.
     prior_has_tails : bool
         Whether it reads the mass of a tail, so that PyMC's own form of it may lose its digits.
     """
@@ -245,8 +249,12 @@ class ModelGraph:
                     "its size would change as they arrive. Give it a fixed prior and size, or "
                     "integrate a per-row variable out (pm.Mixture, pm.NegativeBinomial)."
                 )
+        fixed = substitute(rvs, self._constants)
+        # A length that is not known yet counts once the start has been made.
+        _check_count(sum(math.prod(filter(None, rv.type.shape)) for rv in fixed))
         with without_c():
             start = model.initial_point(random_seed=0)
+        _check_count(sum(np.size(value) for value in start.values()))
         originals = [model.rvs_to_values[rv] for rv in rvs]
         starts = [np.asarray(start[v.name], dtype=float) for v in originals]
         raws = [
@@ -267,11 +275,13 @@ class ModelGraph:
             rv for rv in model.observed_RVs
             if rowwise.isdisjoint(ancestors([rv, model.rvs_to_values[rv]]))
         ]  # fmt: skip
-        log_prior = model.logp([*model.free_RVs, *self.factors])
-        log_prior = self._plain(substitute([log_prior], self._constants | self._raw)[0], raws)
-        self.log_prior = mend_tails(log_prior)
-        self.prior_has_tails = self.log_prior is not log_prior
-        fixed = substitute(rvs, self._constants)
+        logps = model.logp([*model.free_RVs, *self.factors], sum=False)
+        logps = substitute([logp.sum() for logp in logps], self._constants | self._raw)
+        logps = [self._plain(logp, raws) for logp in logps]
+        mended = [mend_tails(logp) for logp in logps]
+        self.log_prior, self.prior_has_tails = pt.sum(mended), mended != logps
+        names = [self.local(rv.name) for rv in model.free_RVs]
+        self.log_priors = dict(zip(names, mended, strict=False))
         self.free = [
             Free(
                 name=values[i].name,
@@ -340,6 +350,13 @@ def undeclared(names: Sequence[str]) -> str:
 def sizes(variables: Iterable[Variable]) -> list[int]:
     """Count the numbers in each variable of fixed shape."""
     return [math.prod(variable.type.shape) for variable in variables]
+
+
+def _check_count(parameters: int) -> None:
+    if parameters > MAX_PARAMETERS:
+        raise ValueError(
+            f"The model has {parameters:,} free parameters; the limit is {MAX_PARAMETERS:,}."
+        )
 
 
 def _is_plainly(value: Variable, data: Variable) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ppts.decision import Decision
 from ppts.kernels.machine import Array
-from ppts.loop.draws import LazyDraw
+from ppts.loop.draws import LazyDraw, Pieces
 from ppts.loop.extremes import Forbidden
 from ppts.loop.learner import Learner
 from ppts.loop.offer import Offer
@@ -120,7 +120,7 @@ def _floored(request: Request, at: int, point: Array, choice: Choice) -> Choice:
     return choice
 
 
-def _shares(request: Request, at: int, points: Array) -> tuple[Array, int]:
+def _shares(request: Request, at: int, points: Array | Pieces) -> tuple[Array, int]:
     """Return each action's chance under the floor, and how many of the points counted."""
     statistic = partial(chances_of_best, floor=request.floor)
     return request.candidates(at).average(statistic, points, ranked=True)

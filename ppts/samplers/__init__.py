@@ -4,7 +4,7 @@ from ppts.model import CompiledModel
 from ppts.samplers.approximate import ADVI, FullRankADVI, Laplace
 from ppts.samplers.base import Belief, Sampler, SamplerWarning, Stats
 from ppts.samplers.exact import Exact
-from ppts.samplers.mcmc import MCMC
+from ppts.samplers.mcmc import MCMC, structure_of
 from ppts.samplers.reference import PyMC
 
 __all__ = [
@@ -32,7 +32,9 @@ def choose(sampler: str | Sampler, model: CompiledModel) -> Sampler:
     if isinstance(sampler, Sampler):
         return sampler
     if sampler == "auto":
-        return _NAMED["exact" if model.closed_form else "mcmc" if model.differentiable else "pymc"]
+        if model.closed_form:
+            return _NAMED["exact"]
+        return _NAMED["mcmc" if structure_of(model) or model.differentiable else "pymc"]
     if not isinstance(sampler, str) or sampler not in _NAMED:
         raise ValueError(
             f"sampler={sampler!r} is unknown. Choose from {['auto', *_NAMED]}, or give an object "

@@ -1,13 +1,17 @@
 """The protocol that every sampler follows."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from ppts.kernels.machine import Array
-from ppts.kernels.table import negated
+from ppts.kernels.table import Table, negated
 from ppts.model import CompiledModel
+
+# Points that are drawn only to be summarised come in pieces, past so many numbers in all.
+MAX_HELD, PIECE = 80_000_000, 2**21
 
 
 class SamplerWarning(UserWarning):
@@ -39,11 +43,14 @@ class Belief(ABC):
     interrupted : bool
         Whether an error or Ctrl-C left it half updated, or taking out a row cost it its digits.
         The agent then starts a new one.
+    serial : bool
+        Whether decisions in a row may share a part of their draw, as the states of a chain do.
     """
 
     stats = Stats()
     trouble: str | None = None
     interrupted = False
+    serial: ClassVar[bool] = False
 
     def __init__(self, model: CompiledModel, rng: np.random.Generator) -> None:
         self.model, self.rng = model, rng
@@ -72,6 +79,17 @@ class Belief(ABC):
         """Draw the point for one decision."""
         return self.draws(1)[0]
 
+    def draw_for(self, candidates: Callable[[], Table]) -> tuple[Array, Any]:
+        """Draw for one decision among some rows. Return a point, and ``source[0]``: the whole one.
+
+        The first need be right only where the candidates' rewards read it, and until the next call.
+        """
+        point = self.draw()
+        return point, (point,)
+
+    def detach(self) -> None:  # noqa: B027
+        """Make later draws of a `serial` belief independent of earlier ones, given the rows."""
+
     def cloud(self, count: int) -> Array:
         """Draw points to average over, at a cost that is flat in the rows; they may repeat."""
         return self.draws(count)
@@ -79,6 +97,19 @@ class Belief(ABC):
     def chains(self, draws: int, chains: int) -> tuple[Array, dict[str, Array]]:
         """Return points by chain and draw, and ArviZ's sample statistics for them."""
         return self.draws(chains * draws).reshape(chains, draws, -1), {}
+
+    def kept_chains(
+        self, draws: int, chains: int, keep: Callable[[Array], Array]
+    ) -> tuple[Array, dict[str, Array]]:
+        """Return `chains` with only what ``keep`` makes of their points, in little memory."""
+        each, kept, statistics = chains * self.model.space.size, [], []
+        most = draws if draws * each <= MAX_HELD else max(PIECE // each, 1)
+        for first in range(0, draws, most):
+            points, figures = self.chains(min(most, draws - first), chains)
+            kept.append(keep(points))
+            statistics.append(figures)
+        joined = {name: np.hstack([part[name] for part in statistics]) for name in figures}
+        return np.concatenate(kept, axis=1), joined
 
 
 class Sampler(ABC):

@@ -1,4 +1,4 @@
-"""The settings of MCMC that is right in every round; `ppts.samplers.smc` does the work."""
+"""The settings of MCMC that is right in every round: by particles, or by a multilevel chain."""
 
 from dataclasses import dataclass
 
@@ -6,13 +6,22 @@ import numpy as np
 
 from ppts import _checks as check
 from ppts.model import CompiledModel
+from ppts.model.predictor import Predictor
 from ppts.samplers.base import Belief, Sampler
+from ppts.samplers.multilevel import Chain
 from ppts.samplers.smc.belief import ParticleBelief
+
+# Up to this many parameters, particles are the quicker to compile and to move.
+SMALL = 64
+# The particles' preconditioner is a dense matrix.
+MAX_UNSTRUCTURED = 20_000
 
 
 @dataclass(frozen=True)
 class MCMC(Sampler):
     """Hamiltonian Monte Carlo on a weighted population, compiled once and kept warm.
+
+    A proven multilevel model of more than 64 parameters gets one chain that follows its structure.
 
     Parameters
     ----------
@@ -33,6 +42,14 @@ class MCMC(Sampler):
         check.flag("pool", self.pool)
 
     def describe(self, model: CompiledModel) -> str:
+        if predictor := structure_of(model):
+            return f"multilevel: {predictor}"
+        if model.space.raw_size > MAX_UNSTRUCTURED:
+            raise ValueError(
+                f"The model has {model.space.raw_size:,} free parameters and no proven multilevel "
+                f"structure, for which MCMC's limit is {MAX_UNSTRUCTURED:,}. Write it as Normal "
+                "effects that the columns index, in one linear predictor, or use sampler='advi'."
+            )
         if not model.differentiable:
             raise ValueError("The model's density has no gradient: use sampler='pymc'.")
         how = f"{self.particles} particles moved by HMC"
@@ -40,4 +57,11 @@ class MCMC(Sampler):
         return how if model.closed_form else f"no closed form is proven; {how}"
 
     def start(self, model: CompiledModel, rng: np.random.Generator) -> Belief:
+        if predictor := structure_of(model):
+            return Chain(model, predictor, rng, self.pool)
         return ParticleBelief(model, rng, self.particles, self.pool)
+
+
+def structure_of(model: CompiledModel) -> Predictor | None:
+    """Return the structure by which MCMC will sample a model, if any."""
+    return model.multilevel if model.space.raw_size > SMALL else None

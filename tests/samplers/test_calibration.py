@@ -31,6 +31,18 @@ def test_example_models_at_length(name):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("name", "column"), [("recommender", "user"), ("shops", "shop")])
+def test_multilevel_example_models(name, column):
+    def contexts(rng, _):
+        return {column: int(rng.integers(20))}
+
+    agent = example(name)
+    assert "multilevel" in repr(agent)
+    verdict = ppts.calibrate(agent, rounds=20, runs=30, contexts=contexts, seed=0)
+    assert calibrated(verdict), verdict.tests.head()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ZOO)
 def test_priors_in_many_styles(name):
     verdict = ppts.calibrate(agent_for(name), rounds=30, runs=100, seed=0)

@@ -1,0 +1,182 @@
+"""Models of many parameters beside the peers: ``python -m benchmarks.structure [NAME ...]``.
+
+ppts plays whole runs of 10,000 rounds. A peer that takes milliseconds a round is timed for a few
+rounds at several stages of the same history.
+"""
+
+import resource
+import sys
+import time
+from functools import partial
+
+from benchmarks.rounds import ROUNDS, arms_model, report  # isort: skip (it sets the threads)
+
+import numpy as np
+import pymc as pm
+from scipy import sparse
+from scipy.special import expit
+
+import ppts
+
+STAGES = range(500, ROUNDS, 1000)
+
+
+def seconds(call, *arguments):
+    start = time.process_time()
+    call(*arguments)
+    return time.process_time() - start
+
+
+def whole_run(agent, respond, contexts=None):
+    """Return the seconds a round, and the agent that played. Compilation is left out."""
+
+    def play(player, rounds):
+        for t in range(rounds):
+            decision = player.ask(contexts and contexts[t])
+            player.tell(decision, respond(decision))
+
+    print(f"  (the first 200 rounds, with compilation: {seconds(play, agent.clone(), 200):.1f} s)")
+    return seconds(play, played := agent.clone(seed=0), ROUNDS) / ROUNDS, played
+
+
+def hierarchy(rng):
+    """Hierarchical logit-normal arms, beside NumPy drawing as many independent Beta arms."""
+    for count in 1000, 3000, 100_000:
+        rates, agent = expit(rng.normal(-1, 0.5, count)), arms_model(count, hierarchical=True)
+        ours, played = whole_run(
+            ppts.Agent(agent, {"x": range(count)}),
+            lambda decision, rates=rates: int(rng.random() < rates[decision.index]),
+        )
+        arms, clicks = played.history["x"].to_numpy(), played.history["y"].to_numpy()
+        theirs = []
+        for stage in STAGES:
+            a, b = (1 + np.bincount(arms[:stage], y[:stage], count) for y in (clicks, 1 - clicks))
+            theirs += [seconds(rng.beta, a, b) for _ in range(20)]
+        ratio = ours / np.mean(theirs)
+        print(
+            f"  {count:,} arms: ppts {ours * 1e6:,.0f} us, NumPy {np.mean(theirs) * 1e6:,.0f} us: "
+            f"{ratio:.1f} times as long (target at most 3, {'met' if ratio <= 3 else 'MISSED'})"
+        )
+
+
+def crossed_model(users, items):
+    with pm.Model() as model:
+        user, item, y = (pm.Data(name, np.empty(0, int)) for name in ("user", "item", "y"))
+        by_user = pm.HalfNormal("user_spread") * pm.Normal("user_z", shape=users)
+        by_item = pm.HalfNormal("item_spread") * pm.Normal("item_z", shape=items)
+        logit = pm.Normal("level", -1) + by_user[user] + by_item[item]
+        pm.Bernoulli("click", logit_p=logit, observed=y)
+    return model
+
+
+def crossed_peer(history, users, items):
+    """Seconds a round for bayesianbandits' sparse Laplace learner, with both spreads fixed."""
+    from bayesianbandits import BayesianGLM
+
+    def design(user, item):
+        cells = np.c_[np.zeros_like(item), 1 + item, 1 + items + user].ravel()
+        starts, shape = 3 * np.arange(len(item) + 1), (len(item), 1 + items + users)
+        return sparse.csc_array(sparse.csr_array((np.ones(len(cells)), cells, starts), shape))
+
+    def play(rows):
+        for row in rows:
+            learner.sample(offers[row])
+            learner.partial_fit(chosen[row], y[row : row + 1])
+
+    user, item, y = (history[name].to_numpy() for name in ("user", "item", "y"))
+    times = []
+    for stage in STAGES:
+        learner, rows = BayesianGLM(alpha=4.0, link="logit", sparse=True), range(stage, stage + 5)
+        learner.fit(design(user[:stage], item[:stage]), y[:stage])
+        offers = {row: design(np.full(items, user[row]), np.arange(items)) for row in rows}
+        chosen = {row: design(user[row : row + 1], item[row : row + 1]) for row in rows}
+        times.append(seconds(play, rows) / len(rows))
+    return np.mean(times)
+
+
+def crossed(rng):
+    """Users crossed with items, both spreads learned."""
+    for users, items in (2000, 50), (200_000, 100):
+        by_user, by_item = rng.normal(0, 0.5, users), rng.normal(-1, 0.5, items)
+
+        def respond(decision, by_user=by_user, by_item=by_item):
+            return int(rng.logistic() < by_user[decision.context["user"]] + by_item[decision.index])
+
+        agent = ppts.Agent(crossed_model(users, items), {"item": range(items)}, context=["user"])
+        contexts = [{"user": user} for user in rng.integers(users, size=ROUNDS).tolist()]
+        ours, played = whole_run(agent, respond, contexts)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        print(f"  {users:,} users and {items} items; the process peaked at {peak:.2f} GB")
+        report("bayesianbandits", ours, crossed_peer(played.history, users, items), 5)
+
+
+def shops_model(count):
+    with pm.Model() as model:
+        shop, y = pm.Data("shop", np.empty(0, int)), pm.Data("y", np.empty(0, int))
+        price = pm.Data("price", np.empty(0))
+        root, _, _ = pm.LKJCholeskyCov("root", n=2, eta=2, sd_dist=pm.HalfNormal.dist(0.5))
+        own = pm.Normal("typical", [1, -1.5], 0.5) + pm.Normal("z", shape=(count, 2)) @ root.T
+        demand = pm.math.exp(own[shop, 0] + own[shop, 1] * pm.math.log(price))
+        pm.Deterministic("reward", (price - 0.4) * demand)
+        pm.Poisson("sales", demand, observed=y)
+    return model
+
+
+def nutpie_seconds(compiled, rows, **settings):
+    import nutpie
+
+    sample = partial(nutpie.sample, chains=1, draws=1, progress_bar=False, return_raw_trace=True)
+    return seconds(partial(sample, compiled.with_data(**rows), seed=0, **settings))
+
+
+def compile_nutpie(model, rows):
+    import nutpie
+
+    pm.set_data(rows, model)
+    return nutpie.compile_pymc_model(model, var_names=[rv.name for rv in model.free_RVs])
+
+
+def columns(history, count):
+    return {name: column.to_numpy()[:count].copy() for name, column in history.items()}
+
+
+def shops(rng):
+    """90 shops with their own intercept and slope under a learned covariance."""
+    own = rng.multivariate_normal([1, -1.5], [[0.2, 0.05], [0.05, 0.1]], 90)
+
+    def respond(decision):
+        level, slope = own[decision.context["shop"]]
+        return rng.poisson(np.exp(level) * decision.action["price"] ** slope)
+
+    agent = ppts.Agent(shops_model(90), {"price": np.linspace(0.6, 2.5, 20)}, context=["shop"])
+    contexts = [{"shop": shop} for shop in rng.integers(90, size=ROUNDS).tolist()]
+    ours, played = whole_run(agent, respond, contexts)
+    rows = played.history.astype({"shop": "int32", "y": "int32"})
+    compiled = compile_nutpie(shops_model(90), columns(rows, 100))
+    theirs = [nutpie_seconds(compiled, columns(rows, stage), tune=100) for stage in STAGES]
+    report("nutpie", ours, np.mean(theirs), 50)
+
+
+def history(rng):
+    """From 100,000 crossed rows to the first decision, beside nutpie's default warm-up."""
+    users, items, count = 2000, 50, 100_000
+    user, item = (rng.integers(size, size=count, dtype="int32") for size in (users, items))
+    logit = rng.normal(0, 0.5, users)[user] + rng.normal(-1, 0.5, items)[item]
+    rows = {"user": user, "item": item, "y": (rng.logistic(size=count) < logit).astype("int32")}
+    agent = ppts.Agent(crossed_model(users, items), {"item": range(items)}, context=["user"])
+
+    def decide(player, size):
+        player.observe({name: cells[:size] for name, cells in rows.items()})
+        player.ask({"user": 0})
+
+    decide(agent.clone(), 100)
+    ours = seconds(decide, agent.clone(seed=0), count)
+    theirs = nutpie_seconds(compile_nutpie(crossed_model(users, items), rows), rows)
+    report("nutpie", ours, theirs, 2)
+
+
+if __name__ == "__main__":
+    for workload in hierarchy, crossed, shops, history:
+        if workload.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            print(workload.__doc__, flush=True)
+            workload(np.random.default_rng(0))

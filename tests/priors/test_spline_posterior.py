@@ -71,7 +71,7 @@ def test_plain_pymc_follows_it_too(small):
     curve, rows, oracle = small
     with curve.model.copy():
         pm.set_data(rows)
-        trace = pm.sample(500, tune=150, chains=4, cores=1, random_seed=0, quiet=True)
+        trace = pm.sample(800, tune=150, chains=4, cores=1, random_seed=0, quiet=True)
         prior = pm.sample_prior_predictive(1000, random_seed=0)["prior"]["f_raw"].values
     raw = trace["posterior"]["f_raw"].values
     curve.assert_constrained(raw)

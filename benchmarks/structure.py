@@ -39,6 +39,42 @@ def whole_run(agent, respond, contexts=None):
     return seconds(play, played := agent.clone(seed=0), ROUNDS) / ROUNDS, played
 
 
+def separate_model(arms, features):
+    with pm.Model() as model:
+        arm, y = pm.Data("arm", np.empty(0, int)), pm.Data("y", np.empty(0, int))
+        x, slopes = pm.Data("x", np.empty((0, features))), pm.Normal("w", shape=(arms, features))
+        pm.Bernoulli("click", logit_p=(slopes[arm] * x).sum(axis=-1), observed=y)
+    return model
+
+
+def separate_peer(x, slopes, rng):
+    """Seconds a round for one of bayesianbandits' online Laplace learners on each arm."""
+    from bayesianbandits import BayesianGLM
+
+    def play():
+        for row in x[:, None]:
+            best = np.argmax([learner.sample(row)[0] for learner in learners])
+            learners[best].partial_fit(row, 1.0 * (rng.logistic() < row @ slopes[best]))
+
+    learners = [BayesianGLM(alpha=1.0, link="logit") for _ in slopes]
+    return seconds(play) / len(x)
+
+
+def separate(rng):
+    """Arms that each have their own logistic regression on a context."""
+    for arms, features, target in (10, 30, 5), (40, 25, 10):
+        slopes = rng.normal(size=(arms, features))
+        x = rng.normal(size=(ROUNDS, features)) / np.sqrt(features)
+
+        def respond(decision, slopes=slopes):
+            return int(rng.logistic() < decision.context["x"] @ slopes[decision.index])
+
+        agent = ppts.Agent(separate_model(arms, features), {"arm": range(arms)}, context=["x"])
+        ours, _ = whole_run(agent, respond, [{"x": row} for row in x])
+        print(f"  {arms} arms on {features} features")
+        report("bayesianbandits", ours, separate_peer(x[:2000], slopes, rng), target)
+
+
 def hierarchy(rng):
     """Hierarchical logit-normal arms, beside NumPy drawing as many independent Beta arms."""
     for count in 1000, 3000, 100_000:
@@ -176,7 +212,7 @@ def history(rng):
 
 
 if __name__ == "__main__":
-    for workload in hierarchy, crossed, shops, history:
+    for workload in separate, hierarchy, crossed, shops, history:
         if workload.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             print(workload.__doc__, flush=True)
             workload(np.random.default_rng(0))

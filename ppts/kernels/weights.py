@@ -37,7 +37,7 @@ class Weights:
         This is systematic resampling, if the offset is uniform on [0, 1).
         """
         count = len(self.log)
-        return locate(self.cumulative, (np.arange(count) + offset) / count).clip(max=count - 1)
+        return np.minimum(locate(self.cumulative, (np.arange(count) + offset) / count), count - 1)
 
 
 def effective_size(weights: Array) -> Array:

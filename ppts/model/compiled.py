@@ -11,6 +11,7 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Variable
 
 from ppts.kernels.machine import Array
+from ppts.model.blocks import Blocks, find_blocks
 from ppts.model.columns import Role
 from ppts.model.conjugate import Arms, Regression, States, closed_form
 from ppts.model.contract import check_not_random, check_rows_independent, computable, trial_rows
@@ -129,6 +130,11 @@ class CompiledModel(Immutable):
         """The model as levels under shared variables, where the graph proves that it is one."""
         found = find_plates(self.graph, self.space)
         return Predictor(found, self.graph, self.space, self.rows, self._reward) if found else None
+
+    @cached_property
+    def blocks(self) -> Blocks | None:
+        """The model as blocks that share no variable, where the graph proves that it is so."""
+        return find_blocks(self.graph, self.space, self.rows)
 
     @cached_property
     def differentiable(self) -> bool:

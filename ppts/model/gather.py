@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Variable
-from pytensor.tensor.basic import Join
+from pytensor.tensor.basic import Alloc, Join
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp
@@ -20,7 +20,7 @@ from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, indices_from_subtensor
 
 from ppts.model.dependence import reads
-from ppts.model.graphs import rewire, substitute
+from ppts.model.graphs import remake, rewire, substitute
 from ppts.model.reader import ModelGraph
 
 type Picks = dict[int, Variable]
@@ -46,7 +46,8 @@ def gather_first(
     def replace(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         if not isinstance(node.op, AdvancedSubtensor) or graph.along_rows(node.inputs[0]):
             return None
-        if (selection := _selection(node)) is None:
+        # An index may itself be gathered, as in ``means[kind[arm]]``.
+        if (selection := _selection(remake(node, inputs)[0].owner)) is None:
             return None
         source, picks, place = selection
         if not picks or not all(map(graph.along_rows, picks.values())):
@@ -90,11 +91,10 @@ class _Mover:
 
     def _through(self, source: Variable, picks: Picks, home: int) -> Variable | None:
         node = source.owner
-        if isinstance(node.op, SpecifyShape | ViewOp):
+        if isinstance(node.op, SpecifyShape | ViewOp) or _broadcasts_nothing(node):
             return self.take(node.inputs[0], picks, home)
         if isinstance(node.op, OpFromGraph):
-            given = dict(zip(node.op.inner_inputs, node.inputs, strict=True))
-            return self.take(substitute(node.op.inner_outputs, given)[source.index], picks, home)
+            return self.take(node.op.fgraph.bind(node.inputs)[source.index], picks, home)
         if isinstance(node.op, AdvancedSubtensor):
             return self._through_map(node, picks, home)
         origins = {axis: _origins(node, axis) for axis in picks}
@@ -120,7 +120,7 @@ class _Mover:
             return self.take(source, picks, home)
         if list(picks) != [place]:
             return None
-        composed = {axis: vector[picks[place]] for axis, vector in maps.items()}
+        composed = {axis: self.take(each, {0: picks[place]}, 0) for axis, each in maps.items()}
         return _as_indexed(self.take(source, composed, min(maps)), composed, place)
 
 
@@ -145,6 +145,13 @@ def _origins(node: Apply, axis: int) -> dict[int, int]:
         origin = [at for at, entry in enumerate(entries) if isinstance(entry, slice)][axis]
         return {0: origin} if _is_whole(entries[origin]) else {}
     return {}
+
+
+def _broadcasts_nothing(node: Apply) -> bool:
+    if not isinstance(node.op, Alloc):
+        return False
+    shape = node.outputs[0].type.shape
+    return None not in shape and node.inputs[0].type.shape == shape
 
 
 def _joined_axis(node: Apply) -> int | None:

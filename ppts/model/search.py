@@ -8,7 +8,6 @@ import numpy as np
 
 from ppts.kernels.machine import Array
 from ppts.model.compiled import CompiledModel
-from ppts.model.space import Space
 
 _TRIALS, _BATCH = 20_000, 16
 _HALVINGS = 16
@@ -54,7 +53,8 @@ def possible_start(model: CompiledModel, rows: Array, trials: int = _TRIALS) -> 
                 "far. Check the likelihood's support, or give initval=."
             )
     if len(won):
-        [raw] = pull_in(space, raw[None], lambda raws: np.array([log_density(raws[0], rows)]))
+        start = space.start[: space.continuous]
+        [raw] = pull_in(start, raw[None], lambda raws: np.array([log_density(raws[0], rows)]))
     return raw
 
 
@@ -104,14 +104,15 @@ def _log_density(model: CompiledModel, raw: Array, rows: Array) -> float:
     return log_prior + densities[0] @ rows[:, -1]
 
 
-def pull_in(space: Space, raws: Array, log_density: Callable[[Array], Array]) -> Array:
-    """Bring raw points towards the prior's start, by bisection, as far as their density rises.
+def pull_in(start: Array, raws: Array, log_density: Callable[[Array], Array]) -> Array:
+    """Bring raw points towards a start, by bisection, as far as their density rises.
 
     A search for the support can end so far out in a tail that no sampler would find its way back.
+    The start has only the continuous coordinates.
     """
     raws, heights = raws.copy(), log_density(raws)
-    for j in range(space.continuous):
-        gaps = space.start[j] - raws[:, j]
+    for j in range(len(start)):
+        gaps = start[j] - raws[:, j]
         for halvings in range(_HALVINGS):
             trials = raws.copy()
             trials[:, j] += gaps / 2**halvings

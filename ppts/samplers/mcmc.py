@@ -1,4 +1,4 @@
-"""The settings of MCMC that is right in every round: by particles, or by a multilevel chain."""
+"""The settings of MCMC that is right in every round, and its choice of a structure to follow."""
 
 from dataclasses import dataclass
 
@@ -6,15 +6,19 @@ import numpy as np
 
 from ppts import _checks as check
 from ppts.model import CompiledModel
+from ppts.model.blocks import Blocks
 from ppts.model.predictor import Predictor
 from ppts.samplers.base import Belief, Sampler
 from ppts.samplers.multilevel import Chain
 from ppts.samplers.smc.belief import ParticleBelief
+from ppts.samplers.smc.blocks import BlockBelief
 
 # Up to this many parameters, particles are the quicker to compile and to move.
 SMALL = 64
 # The particles' preconditioner is a dense matrix.
 MAX_UNSTRUCTURED = 20_000
+# A population costs a round some microseconds. With more, a multilevel chain is the quicker.
+FEW_BLOCKS = 20
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class MCMC(Sampler):
     """Hamiltonian Monte Carlo on a weighted population, compiled once and kept warm.
 
     A proven multilevel model of more than 64 parameters gets one chain that follows its structure.
+    Blocks that share no variable get a population each.
 
     Parameters
     ----------
@@ -42,6 +47,8 @@ class MCMC(Sampler):
         check.flag("pool", self.pool)
 
     def describe(self, model: CompiledModel) -> str:
+        if blocks := blocks_of(model):
+            return f"{blocks}, each with {self.particles} particles"
         if predictor := structure_of(model):
             return f"multilevel: {predictor}"
         if model.space.raw_size > MAX_UNSTRUCTURED:
@@ -57,9 +64,21 @@ class MCMC(Sampler):
         return how if model.closed_form else f"no closed form is proven; {how}"
 
     def start(self, model: CompiledModel, rng: np.random.Generator) -> Belief:
+        if blocks := blocks_of(model):
+            return BlockBelief(model, blocks, rng, self.particles, self.pool)
         if predictor := structure_of(model):
             return Chain(model, predictor, rng, self.pool)
         return ParticleBelief(model, rng, self.particles, self.pool)
+
+
+def blocks_of(model: CompiledModel) -> Blocks | None:
+    """Return the separate blocks that MCMC will give a population each, if any."""
+    space = model.space
+    # One population is quicker for a few arms, until a second variable may give each a funnel.
+    if (space.raw_size <= SMALL and len(space.free) == 1) or space.raw_size > MAX_UNSTRUCTURED:
+        return None
+    blocks = model.blocks
+    return None if blocks and len(blocks) > FEW_BLOCKS and structure_of(model) else blocks
 
 
 def structure_of(model: CompiledModel) -> Predictor | None:

@@ -10,7 +10,8 @@ a copy of it.
 `target`, `posterior`              What the sampler sees of a distribution, and of a model
 `state`                            The fields of a particle
 `population`                       Weighted particles on one target: resample and move
-`tempering`, `belief`              Follow the rows, and serve draws
+`tempering`, `tracker`             Follow the rows, and serve positions
+`belief`, `blocks`                 Serve a model's draws: from one population, or one a block
 `markov`, `adaptation`             The Markov kernel, which composes the moves, and its tuning
 `hmc`, `preconditioner`            The move of every model
 `metropolis`, `griddy`, `lines`,   The moves for discrete variables, modes, tails and funnels

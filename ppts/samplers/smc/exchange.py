@@ -1,7 +1,7 @@
 """Exchange moves with the prior, for modes that differ in several coordinates at once.
 
-A state trades one block of coordinates with a draw from the prior, which is an auxiliary variable
-of the move. The ratio holds both densities, so any block is valid; where the prior makes the block
+A state trades one group of coordinates with a draw from the prior, which is an auxiliary variable
+of the move. The ratio holds both densities, so any group is valid; where the prior makes the group
 independent of the rest, it is the ratio of the likelihoods.
 """
 
@@ -17,11 +17,11 @@ from ppts.samplers.smc.state import States, log_density_of, refresh
 
 
 class PriorExchange:
-    """Blocks of coordinates, and draws from the prior to trade them with."""
+    """Groups of coordinates, and draws from the prior to trade them with."""
 
-    def __init__(self, posterior: Posterior, blocks: list[Array]) -> None:
+    def __init__(self, posterior: Posterior, groups: list[Array]) -> None:
         self._posterior, self._prior = posterior, posterior.density.prior()
-        self._cells, self._ends = np.concatenate(blocks), np.cumsum([0, *map(len, blocks)])
+        self._cells, self._ends = np.concatenate(groups), np.cumsum([0, *map(len, groups)])
         self._donors = States.blank(0, self._prior.size, self._prior.continuous)
 
     def restock(self, rng: np.random.Generator) -> None:
@@ -30,7 +30,7 @@ class PriorExchange:
         self._donors = States.join([fresh, self._donors])[: tuning.DONORS]
 
     def move(self, states: States, stream: Any) -> None:
-        """Propose a trade of each block in turn, in place."""
+        """Propose a trade of each group in turn, in place."""
         if len(self._donors):
             trades = self._prior.packed, self._donors.data, self._cells, self._ends
             _trade(self._posterior.density.packed, trades, states.data, states.continuous, stream)
@@ -41,11 +41,11 @@ def _trade(density: Any, trades: Any, states: Array, continuous: int, stream: An
     prior, donors, cells, ends = trades
     trial, traded = np.empty(states.shape[1]), np.empty(states.shape[1])
     for state in states:
-        for block in range(len(ends) - 1):
+        for group in range(len(ends) - 1):
             donor = donors[int(uniform(stream) * len(donors))]
             copy(state, trial)
             copy(donor, traded)
-            for j in cells[ends[block] : ends[block + 1]]:
+            for j in cells[ends[group] : ends[group + 1]]:
                 trial[j], traded[j] = donor[j], state[j]
             log_ratio = refresh(prior, traded, continuous) - log_density_of(donor, continuous)
             if np.isfinite(log_ratio):

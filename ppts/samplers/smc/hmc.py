@@ -58,6 +58,14 @@ class Tally:
         self.acceptance += sum(info["acceptance_rate"].tolist())
         self.gradients += sum(info["n_steps"].tolist())
 
+    def drain(self, other: "Tally") -> None:
+        """Take over the counts of another."""
+        self.moves += other.moves
+        self.acceptance += other.acceptance
+        divergences, _, gradients = other.take()
+        self.divergences += divergences
+        self.gradients += gradients
+
     def take(self) -> tuple[float, float, float]:
         """Return the divergences, the mean acceptance rate and the gradients, and start again."""
         taken = (

@@ -22,7 +22,7 @@ class Population:
     uses : int
         Picks since the states last moved.
     renewals : int
-        How often the states have moved.
+        How often the states have been resampled.
     ladder_is_fresh : bool
         Whether the density is as it was when the kernel's ladder was fitted.
     trouble : str or None
@@ -35,7 +35,7 @@ class Population:
         self.states = self.density.at(self.starts.positions)
         self.weights = Weights(np.zeros(count))
         self.kernel = MarkovKernel(target, self.states)
-        self.uses = self.renewals = 0
+        self.uses = self.renewals = self._moves = 0
         self.ladder_is_fresh = False
         self.trouble: str | None = None
         if self.starts.exact:
@@ -80,7 +80,16 @@ class Population:
         kernel.fit(self.states, np.exp(self.weights.log), ancestors[self.count // 2], self.rng)
         self.states, self.weights = self.states[ancestors], Weights(np.zeros(self.count))
         kernel.rejuvenate(self.states, self.rng, interim)
-        self.uses, self.renewals = 0, self.renewals + 1
+        self.uses, self._moves, self.renewals = 0, 0, self.renewals + 1
+
+    def renew(self) -> None:
+        """Make the states new: mostly by moves alone, which keep weighted states right too."""
+        self._moves += 1
+        # An exchange is exact only while its draws from the prior keep changing.
+        if self._moves >= tuning.MOVES_PER_FIT or self.kernel.exchange:
+            self.resample_move()
+        else:
+            self.states, self.uses = self.moved(np.arange(self.count)), 0
 
     def fit_ladder(self) -> None:
         """Look for a funnel in the states that have weight, and fit a ladder to it."""

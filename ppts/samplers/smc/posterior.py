@@ -1,7 +1,7 @@
 """A model's posterior as a target. No other file of the sampler looks inside a model."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -10,6 +10,7 @@ from pytensor.graph.traversal import ancestors
 from ppts.kernels.machine import Array
 from ppts.kernels.table import MergedTable, Table
 from ppts.model import CompiledModel
+from ppts.model.blocks import Blocks
 from ppts.model.reader import Free
 from ppts.model.search import possible_start, pull_in
 from ppts.model.space import Space
@@ -30,6 +31,7 @@ class Posterior:
 
     def __init__(self, model: CompiledModel) -> None:
         self._model, space = model, model.space
+        self._log_likelihood = model.log_likelihood
         self.table = MergedTable(model.rows.widths)
         self.density = Density(
             space.raw_size, space.continuous, model.log_prior, model.log_likelihood, self.table
@@ -43,14 +45,26 @@ class Posterior:
         """The coordinates of each free variable."""
         return self._model.space.raw_slices
 
+    def emptied(self) -> "Posterior":
+        """Return the same with no rows."""
+        return Posterior(self._model)
+
+    def part(self, raws: Array) -> Array:
+        """Return the positions that a stack of the model's raw points holds."""
+        return raws
+
     def starts(self, count: int, rng: np.random.Generator) -> Starts:
         """Find positions for so many particles: prior draws, as far as the rows allow them."""
         space, density = self._model.space, self.density
-        valid, tried = density.sift(space.candidates(rng, count), count)
+        valid, tried = density.sift(self._candidates(rng, count), count)
         all_valid = len(valid) == len(tried)
-        positions = np.array(valid or [possible_start(self._model, self.table.rows())])
+        if valid:
+            positions = np.array(valid)
+        else:
+            positions = self.part(possible_start(self._model, self.table.rows())[None])
         if self.table.size and not all_valid:
-            positions = pull_in(space, positions, lambda some: density.at(some).log_density)
+            start = self.part(space.start[None])[0, : density.continuous]
+            positions = pull_in(start, positions, lambda some: density.at(some).log_density)
         positions = np.resize(positions, (count, density.size))
         self._check_proper(positions)
         exact = all_valid and self._has_exact_prior_draws() and not self.table.size
@@ -63,31 +77,27 @@ class Posterior:
     @property
     def likelihood_address(self) -> int:
         """The machine code of `likelihood`, for kernels."""
-        return self._model.log_likelihood.address
+        return self._log_likelihood.address
 
     def likelihood(self, positions: Array, table: Table) -> Array:
         """Return a table's log likelihood at each position, followed by its gradient."""
         points = np.ascontiguousarray(positions)
-        return self._model.log_likelihood(points, self.density.continuous + 1, table)
+        return self._log_likelihood(points, self.density.continuous + 1, table)
 
     def row_log_likelihoods(self, position: Array, rows: Array) -> Array:
         """Return the log likelihood of each flat row at one position."""
-        point = self.constrain(position[None])
+        point = self._model.space.constrain(position[None].copy())
         return self._model.row_log_likelihood(point, len(rows), self.tabulate(rows))[0]
 
-    def constrain(self, positions: Array) -> Array:
-        """Turn a stack of positions into points on the variables' own scale."""
-        return self._model.space.constrain(np.ascontiguousarray(positions))
-
     def draw_prior(self, count: int, rng: np.random.Generator) -> Array:
-        """Draw positions from the prior, where there are `prior_blocks`."""
-        return np.array([self._model.space.forward(rng)[1] for _ in range(count)])
+        """Draw positions from the prior, where there are `prior_groups`."""
+        return self.part(np.array([self._model.space.forward(rng)[1] for _ in range(count)]))
 
     def prior_quantiles(self) -> Array:
         """Return rising quantiles of the prior, or guesses at them, by continuous coordinate."""
         return _prior_quantiles(self._model.space)
 
-    def prior_blocks(self) -> list[Array]:
+    def prior_groups(self) -> list[Array]:
         """Return the coordinates of each draw that has modes which no one site covers.
 
         Such a draw is an entry of a discrete variable or of a mixture of vectors, with what it
@@ -111,6 +121,9 @@ class Posterior:
                 found += list(entries)
         return found
 
+    def _candidates(self, rng: np.random.Generator, count: int) -> Iterable[Array]:
+        return self._model.space.candidates(rng, count)
+
     def _has_exact_prior_draws(self) -> bool:
         return self._model.space.forward_is_exact and self._model.space.can_draw_forward
 
@@ -125,12 +138,66 @@ class Posterior:
                 )
 
 
+class BlockPosterior(Posterior):
+    """The posterior of one of a model's separate blocks. Its table takes only that block's rows."""
+
+    def __init__(self, model: CompiledModel, blocks: Blocks, level: int) -> None:
+        self._model, self._blocks, self._level, space = model, blocks, level, model.space
+        self._cells, continuous = blocks.cells[level], blocks.continuous
+        self._log_likelihood = blocks.log_likelihood
+        self.table = MergedTable(model.rows.widths)
+        self.density = Density(
+            len(self._cells) + 1, continuous, blocks.log_prior, blocks.log_likelihood, self.table
+        )
+        self.walls = np.empty((0, continuous)), np.empty(0)
+        # The block's number has no support, so no move proposes to change it.
+        self.supports = space.supports[self._cells[continuous:] - space.continuous]
+        self.angles = [
+            own for name, own in blocks.variables.items() if space.raw_slices[name] in space.angles
+        ]
+        self.improper = False
+
+    @property
+    def variables(self) -> dict[str, slice]:
+        return self._blocks.variables
+
+    def emptied(self) -> Posterior:
+        return BlockPosterior(self._model, self._blocks, self._level)
+
+    def part(self, raws: Array) -> Array:
+        return np.column_stack([raws[:, self._cells], np.full(len(raws), self._level)])
+
+    def row_log_likelihoods(self, position: Array, rows: Array) -> Array:
+        table = self.tabulate(rows)
+        return self._blocks.row_log_likelihood(position[None].copy(), len(rows), table)[0]
+
+    def prior_quantiles(self) -> Array:
+        return super().prior_quantiles()[self._cells[: self.density.continuous]]
+
+    def prior_groups(self) -> list[Array]:
+        groups = super().prior_groups()
+        firsts = np.isin([group[0] for group in groups], self._cells).nonzero()[0]
+        return [np.isin(self._cells, groups[at]).nonzero()[0] for at in firsts]
+
+    def _candidates(self, rng: np.random.Generator, count: int) -> Iterator[Array]:
+        # A draw of the prior holds every block, so they all start from the same few hundred.
+        sample = self.part(prior_sample(self._model.space))
+        yield from rng.permutation(sample)
+        for raw in super()._candidates(rng, count):
+            yield self.part(raw[None])[0]
+
+
 def _descendants(space: Space, free: Free) -> list[Free]:
     return [f for f in space.free if f is not free and free.rv in ancestors([f.rv])]
 
 
 @lru_cache(maxsize=4)
+def prior_sample(space: Space) -> Array:
+    """Return the same raw draws from the prior, or guesses at them, to every caller."""
+    return np.array(list(space.bulk(tuning.PRIOR_DRAWS)))
+
+
+@lru_cache(maxsize=4)
 def _prior_quantiles(space: Space) -> Array:
-    draws = np.array(list(space.bulk(tuning.PRIOR_DRAWS)))
-    draws = np.nan_to_num(draws[:, : space.continuous], posinf=0, neginf=0)
+    draws = np.nan_to_num(prior_sample(space)[:, : space.continuous], posinf=0, neginf=0)
     return np.quantile(draws, tuning.PRIOR_QUANTILES, axis=0).T.copy()

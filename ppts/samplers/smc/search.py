@@ -30,8 +30,8 @@ class ModeSearch:
         self._unjudged: list[Array] = []
         self._odd_rows = np.empty((0, table.width))
         self._surprised, self._prior_has_sites = False, False
-        if blocks := posterior.prior_blocks():
-            population.kernel.exchange = PriorExchange(posterior, blocks)
+        if groups := posterior.prior_groups():
+            population.kernel.exchange = PriorExchange(posterior, groups)
         self._search(climb=table.size > 0, first=True)
         self._prior_has_sites = bool(population.kernel.sites)
 

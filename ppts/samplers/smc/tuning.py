@@ -46,6 +46,9 @@ POOL_ROWS, POOL_WORK = 200, 1500
 # A pool serves one decision for so many rows. A renewal costs in proportion to the rows, so this
 # keeps the cost of a round flat.
 ROWS_PER_USE = 8
+# A block whose rows have changed little is mostly just moved, at about a third of the cost. Every
+# so often it is fitted again, so that a poor tuning does not last.
+MOVES_PER_FIT = 8
 # Long chains do not adapt, so their proposals are first fitted to the present posterior.
 RENEWALS_BEFORE_CHAINS = 3
 

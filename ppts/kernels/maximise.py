@@ -40,14 +40,11 @@ def best_row(reward: int, point: Array, data: Array, values: Array, stream: Any)
     Return -1, having drawn nothing, if a reward is NaN or the best is infinite.
     """
     evaluate(reward, point, data, len(values), 0, len(values), values)
-    allowed = False
-    for value in values:
-        if not value < np.inf:
-            return -1
-        allowed |= value > -np.inf
-    if not allowed:
-        return -1
-    return _best_position(values, 0.0, stream)
+    allowed, ranked = False, True
+    for i in range(len(values)):
+        allowed |= values[i] > -np.inf
+        ranked &= values[i] < np.inf
+    return _best_position(values, 0.0, stream) if allowed and ranked else -1
 
 
 @kernel

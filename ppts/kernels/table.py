@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from ppts.kernels.machine import Array
+from ppts.kernels.machine import Array, kernel
 
 
 class Table:
@@ -71,16 +71,19 @@ class Table:
             self.size = 0
             self.append(held)
         self.size = stop
-        if len(rows) == 1:
-            self.data[self._first + start * self._stride] = rows[0]
-            return
-        for offset, width in self._blocks.items():
-            self.block(offset)[start:] = rows[:, offset : offset + width]
+        _scatter(np.ascontiguousarray(rows), self.data, self._first, self._stride, start)
 
     def _allocate(self, capacity: int) -> None:
         self.capacity = capacity
         self.data = np.empty(capacity * self.width)
         self._first, self._stride = _cells(self._widths, capacity)
+
+
+@kernel
+def _scatter(rows: Array, data: Array, first: Array, stride: Array, start: int) -> None:
+    for i in range(len(rows)):
+        for j in range(len(first)):
+            data[first[j] + (start + i) * stride[j]] = rows[i, j]
 
 
 @cache

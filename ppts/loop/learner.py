@@ -25,7 +25,7 @@ from ppts.storage.base import Edit
 _UNDERFLOW = 1e-300
 
 type Drawn = tuple[Any, Any, int]
-"""Points to decide by, a source that gives each whole when it is read, and the first's index."""
+"""A point or some to decide by, a source that gives each whole when read, and the first's index."""
 
 
 class Learner:
@@ -76,16 +76,28 @@ class Learner:
         """Why the decisions' draws may be wrong."""
         return self._belief and self._belief.trouble  # type: ignore[return-value]
 
-    def draw(self, offer: Offer, situations: Array) -> Iterator[Drawn] | list[Drawn]:
-        """Draw the point of a decision on an offer: in a flat row of context, or in each of many.
+    def draw(self, offer: Offer, situation: Array) -> Drawn:
+        """Draw the point of a decision on an offer, in a flat row of context."""
+        if not (belief := self.belief).serial:
+            return (point := belief.draw()), (point,), 0
+        point, source = belief.draw_for(offer.at(situation).table)
+        return point, source, 0
 
-        They come a chunk at a time. Past the first chunk, they come from copies of the belief, so
-        that they can be drawn again and need not be kept.
+    def draw_many(self, count: int) -> Iterator[Drawn]:
+        """Draw the points of many decisions, a chunk at a time.
+
+        Past the first chunk, they come from copies of the belief, so that they can be drawn again
+        and need not be kept.
         """
-        if situations.ndim == 1:
-            point, source = self.belief.draw_for(lambda: offer.at(situations).table)
-            return [((point,), source, 0)]
-        return self._chunks(len(situations))
+        chunk = max(PIECE // self.model.space.size, 1)
+        points = self.belief.draws(min(chunk, count))
+        yield points, points, 0
+        if count > chunk:
+            seed, frozen = int(self.rng.integers(2**63)), self.fork(np.random.default_rng(0))
+            again = partial(_draw_again, frozen, seed, chunk, count)
+            source = Redrawn(again, chunk)
+            for first in range(chunk, count, chunk):
+                yield again(first), source, first
 
     def cloud(self, count: int) -> Array:
         """Draw points for a rule to average over, at a cost that is flat in the rows."""
@@ -277,17 +289,6 @@ class Learner:
             return states.draw()
         except ValueError:
             return None
-
-    def _chunks(self, count: int) -> Iterator[Drawn]:
-        chunk = max(PIECE // self.model.space.size, 1)
-        points = self.belief.draw()[None] if count == 1 else self.belief.draws(min(chunk, count))
-        yield points, points, 0
-        if count > chunk:
-            seed, frozen = int(self.rng.integers(2**63)), self.fork(np.random.default_rng(0))
-            again = partial(_draw_again, frozen, seed, chunk, count)
-            source = Redrawn(again, chunk)
-            for first in range(chunk, count, chunk):
-                yield again(first), source, first
 
     def _viewed(self) -> Belief:
         if self._view is None or self._view.interrupted:

@@ -14,6 +14,7 @@ from ppts.kernels.machine import Array
 type Role = Literal["action", "context", "exposure", "outcome"]
 
 _PLAIN_NUMBERS = (int, float, np.integer)
+_PYTHON_TYPES: dict[type, type] = {np.int64: int, np.float64: float}
 
 
 class RowError(ValueError):
@@ -93,6 +94,8 @@ class Column:
 
     def write(self, row: Array, value: Any) -> None:
         """Check one value and put it in a flat row."""
+        if plain := _PYTHON_TYPES.get(type(value)):
+            value = plain(value)  # Python's own numbers compare ten times faster.
         if (
             isinstance(value, _PLAIN_NUMBERS)
             and not self.shape

@@ -38,7 +38,7 @@ class Thompson(Rule):
         if len(contexts) == 1:
             return [_floored(request, 0, *decide(learner, offer, request.situations[0], *contexts))]
         choices: list[Choice] = []
-        for points, source, first in learner.draw(offer, request.situations):
+        for points, source, first in learner.draw_many(len(contexts)):
             start = len(choices)
             situations = request.situations[start : start + len(points)]
             indices, rows = offer.best_each(points, situations, learner.rng)
@@ -46,7 +46,7 @@ class Thompson(Rule):
             for i, index in enumerate(indices.tolist()):
                 point, context = points[i], contexts[start + i]
                 if index < 0:
-                    drawn = [((point,), source, first + i)]
+                    drawn = point, source, first + i
                     point, choice = decide(learner, offer, situations[i], context, drawn)
                 else:
                     draw = LazyDraw(offer.model.draw, source, first + i)
@@ -77,7 +77,7 @@ def decide(
     One that allows no action is replaced, which draws from the posterior given that some is.
     """
     for _ in range(TRIES):
-        [((point,), source, position)] = drawn or learner.draw(offer, situation)
+        point, source, position = drawn or learner.draw(offer, situation)
         try:
             action, index, row = offer.best_in(situation, point, learner.rng)
         except Forbidden:
@@ -92,7 +92,7 @@ def _rank(request: Request) -> list[Choice]:
     """Choose the best actions under one draw that allows enough of them."""
     learner, offer, [context] = request.learner, request.offer, request.contexts
     for _ in range(TRIES):
-        [((point,), source, position)] = learner.draw(offer, request.situations[0])
+        point, source, position = learner.draw(offer, request.situations[0])
         with suppress(Forbidden):
             best = request.candidates(0).top(point, request.wanted, learner.rng)
             draw = LazyDraw(offer.model.draw, source, position)

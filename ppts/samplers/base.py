@@ -79,10 +79,11 @@ class Belief(ABC):
         """Draw the point for one decision."""
         return self.draws(1)[0]
 
-    def draw_for(self, candidates: Callable[[], Table]) -> tuple[Array, Any]:
+    def draw_for(self, candidates: Table) -> tuple[Array, Any]:
         """Draw for one decision among some rows. Return a point, and ``source[0]``: the whole one.
 
         The first need be right only where the candidates' rewards read it, and until the next call.
+        Decisions call this on a `serial` belief, and `draw` on any other.
         """
         point = self.draw()
         return point, (point,)

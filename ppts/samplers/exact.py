@@ -15,6 +15,8 @@ from ppts.samplers.wear import is_worn
 
 # Log likelihoods, by state and row, to hold at once.
 _CELLS = 2**22
+# A Gamma draw of a smaller shape may be zero.
+_UNDERFLOWING = 0.2
 
 
 @dataclass(frozen=True)
@@ -49,28 +51,31 @@ class ArmsBelief(Belief):
     def __init__(self, model: CompiledModel, rng: np.random.Generator, form: Arms) -> None:
         super().__init__(model, rng)
         self._form = form
-        self._first, self._second = form.prior[0].copy(), form.prior[1].copy()
+        self._statistics = form.prior.copy()
+        # NumPy's Beta checks two arrays, which costs more than a few draws do.
+        self._by_gammas = form.family == "beta" and form.prior.min() > _UNDERFLOWING
         self._wear, self._normal = np.zeros(form.prior.shape), form.family == "normal"
 
     def update(self, rows: Array) -> None:
         design = self._form.design.address
-        if _add_rows(design, rows, self._first, self._second, self._wear, self._normal):
+        if _add_rows(design, rows, self._statistics, self._wear, self._normal):
             self.interrupted = True
 
     def discount(self, factor: float) -> None:
-        first, second = self._form.prior
-        self._first = first + factor * (self._first - first)
-        self._second = second + factor * (self._second - second)
+        self._statistics = self._form.prior + factor * (self._statistics - self._form.prior)
         self._wear *= factor
 
     def draws(self, count: int) -> Array:
-        return self._sample((count, len(self._first)))
+        return self._sample((count, self._statistics.shape[1]))
 
     def draw(self) -> Array:
+        if self._by_gammas:
+            gammas = self.rng.standard_gamma(self._statistics)
+            return gammas[0] / (gammas[0] + gammas[1])
         return self._sample(None)
 
     def _sample(self, size: tuple[int, int] | None) -> Array:
-        first, second = self._first, self._second
+        first, second = self._statistics[0], self._statistics[1]
         if self._form.family == "beta":
             return self.rng.beta(first, second, size)
         if self._form.family == "gamma":
@@ -79,11 +84,9 @@ class ArmsBelief(Belief):
 
 
 @kernel
-def _add_rows(
-    design: int, rows: Array, first: Array, second: Array, wear: Array, normal: bool
-) -> bool:
+def _add_rows(design: int, rows: Array, statistics: Array, wear: Array, normal: bool) -> bool:
     """Add each row to its parameter's statistics, and return whether any is worn."""
-    out, worn = np.empty(3), False
+    out, worn, first, second = np.empty(3), False, statistics[0], statistics[1]
     for row in rows:
         evaluate(design, out, row, 1, 0, 1, out)
         if not 0 <= out[0] < len(first):

@@ -36,28 +36,28 @@ class RegressionBelief(Belief):
         # Of each squared entry on the diagonal, then of the squared residuals.
         self._wear = np.zeros(size + 1)
         self._chunk = 1 + _WORK // size**2
-        self._floor = 2.0 * form.variance.scale if form.variance else 1.0
+        variance, floor = (
+            (form.variance.position, 2.0 * form.variance.scale) if form.variance else (-1, 1.0)
+        )
+        self._held = (
+            form.origin,
+            variance,
+            self._triangle,
+            self._ends,
+            self._sums,
+            self._wear,
+            floor,
+        )
 
     def update(self, rows: Array) -> None:
-        form, done, mean = self._form, 0, 0
+        design, done, mean = self._form.design.address, 0, 0
         while done < len(rows):
-            some = rows[done : done + self._chunk]
-            count, worn = _add_rows(
-                form.design.address,
-                mean,
-                form.origin,
-                -1 if form.variance is None else form.variance.position,
-                some,
-                self._triangle,
-                self._ends,
-                self._sums,
-                self._wear,
-                self._floor,
-            )
+            some = rows if len(rows) == 1 else rows[done : done + self._chunk]
+            count, worn = _add_rows(design, mean, some, *self._held)
             if worn:
                 self.interrupted = True
             if count < len(some):  # Few models need it, so it is compiled no sooner.
-                mean = form.mean.address
+                mean = self._form.mean.address
             done += count
 
     def discount(self, factor: float) -> None:
@@ -65,6 +65,13 @@ class RegressionBelief(Belief):
         self._sums *= factor
         self._wear *= factor
         self._sums[1] += _add_equations(self._triangle, self._ends, self._form.prior, 1 - factor)
+
+    def draw(self) -> Array:
+        if self._form.variance:
+            return self.draws(1)[0]
+        point = self.rng.standard_normal(len(self._ends))
+        _solve(self._triangle, self._ends, point)
+        return point
 
     def draws(self, count: int) -> Array:
         points, variance = self.rng.standard_normal((count, len(self._ends))), self._form.variance
@@ -101,9 +108,10 @@ def _rotate(triangle: Array, ends: Array, equation: Array, weight: float, wear: 
             growth *= cos**2
         ends[k] = end = max(end, ends[k])
         row[k] = length
-        held, new = row[k + 1 : end], equation[k + 1 : end]
-        for j in range(len(held)):
-            held[j], new[j] = cos * held[j] + sign * sin * new[j], cos * new[j] - sin * held[j]
+        # Unsigned positions cannot wrap around, which lets the loop be vectorised.
+        for j in range(np.uintp(k + 1), np.uintp(end)):
+            held, new = row[j], equation[j]
+            row[j], equation[j] = cos * held + sign * sin * new, cos * new - sin * held
         last = row[size]
         row[size] = cos * last + sign * sin * equation[size]
         equation[size] = cos * equation[size] - sin * last
@@ -123,9 +131,9 @@ def _add_equations(triangle: Array, ends: Array, equations: Array, weight: float
 def _add_rows(
     design: int,
     mean: int,
+    rows: Array,
     origin: Array,
     variance: int,
-    rows: Array,
     triangle: Array,
     ends: Array,
     sums: Array,
@@ -173,10 +181,12 @@ def _slope(mean: int, origin: Array, position: int, row: Array) -> float:
 @compiler(error_model="numpy", fastmath={"reassoc", "contract"})
 def _solve(triangle: Array, ends: Array, points: Array) -> None:
     """Turn standard Normal draws into coefficients, in place, by back-substitution."""
-    for point in points:
+    for point in points.reshape(-1, len(ends)):
         for k in range(len(ends) - 1, -1, -1):
             total = point[k] + triangle[k, -1]
-            row, later = triangle[k, k + 1 : ends[k]], point[k + 1 : ends[k]]
-            for j in range(len(row)):
-                total -= row[j] * later[j]
-            point[k] = total / triangle[k, k]
+            for j in range(np.uintp(k + 2), np.uintp(ends[k])):
+                total -= triangle[k, j] * point[j]
+            # The entry just found comes last, so that the sum need not wait for it.
+            if k + 1 < ends[k]:
+                total -= triangle[k, k + 1] * point[k + 1]
+            point[k] = total * (1 / triangle[k, k])

@@ -72,11 +72,11 @@ class Chain(Belief):
         self._advance(None)
         return self._answer(self._points.whole(self._state, self.rng))
 
-    def draw_for(self, candidates: Callable[[], Table]) -> tuple[Array, Any]:
+    def draw_for(self, candidates: Table) -> tuple[Array, Any]:
         if not self._catch_up():
             source = PriorDraw(self.model.space, int(self.rng.bit_generator.random_raw()))
             return source[0], source
-        predictor, table = self._predictor, candidates()
+        predictor, table = self._predictor, candidates
         most = predictor.chosen[-1] and 4 * table.size >= predictor.plates[-1].size
         if most or not predictor.assembly.part:
             return super().draw_for(candidates)

@@ -88,8 +88,9 @@ class _Truncate(Op):
         )
         if not (np.isfinite(below) & np.isfinite(above)).all():
             raise ValueError("The bounds of a truncated distribution leave it no mass.")
-        # Halving on this scale finds a value of any size to full precision.
-        low, high = (np.arcsinh(end * 1e200) for end in ends)
+        # Halving on this scale finds a value of any size to full precision. Rounding on it must
+        # not hide the last whole number.
+        low, high = (np.arcsinh((end + whole / 2) * 1e200) for end in ends)
         for _ in range(64):
             middle = (low + high) / 2
             cdf, ccdf = tails(np.sinh(middle) / 1e200)

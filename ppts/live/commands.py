@@ -44,7 +44,8 @@ class Trial:
         found = [agent for agent in agents.values() if isinstance(agent, Agent)]
         if len(found) != 1:
             raise ValueError(f"`agent` holds {len(found)} agents. Set it to one ppts.Agent.")
-        return cls(found[0], *settings)
+        # A command only reads, so a log must not be stored in a study.
+        return cls(found[0].agent if isinstance(found[0], Study) else found[0], *settings)
 
     def __post_init__(self) -> None:
         check_decimal(self.decimal)

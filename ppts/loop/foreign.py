@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from numbers import Integral
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,7 @@ def id_of(given: Any) -> Id:
     if type(id) is not int:
         whole = isinstance(id, Integral) or (isinstance(id, float) and id.is_integer())
         holds = (whole and not isinstance(id, bool)) or (isinstance(id, str) and id.strip())
+        holds = holds or isinstance(id, UUID)
         check.require(holds, "the decision", id, "a Decision or its id: a whole number, or text")
     return as_id(id)
 

@@ -73,9 +73,9 @@ class Outcomes:
             for cells in zip(*columns.values(), strict=True)
         ]
 
-    def whole(self, asked: Any, outcome: Any) -> Array | None:
+    def whole(self, asked: Array | None, outcome: Any) -> Array | None:
         """Return a decision's row as a stack of one, if the outcome completes it; else None."""
-        if self._layout.has_derived:
+        if asked is None or self._layout.has_derived:  # A clone of a study has no row at hand.
             return None
         row = asked.copy()
         if isinstance(outcome, _NUMBERS) and len(self._outcomes) == 1:

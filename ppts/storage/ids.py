@@ -21,5 +21,6 @@ def as_id(value: Any) -> Id:
         # Past this, neighbouring ids have become the same float.
         exact = abs(value) < 2 ** (np.finfo(type(value)).nmant + 1)
         check.require(exact, "the id", value, "given as text or an integer, to keep its digits")
+        value = int(value) if value % 1 == 0 else value
     text = _POINT_ZERO.sub(r"\1", str(value).strip())
     return int(text) if _WHOLE.fullmatch(text) else text

@@ -67,6 +67,10 @@ class MemoryStorage:
                 "open", None, (),
             ))  # fmt: skip
         if key is not None:
+            # A retry must not see what the first caller has since done to its decisions.
+            for made, _ in choices:
+                own: dict[str, Any] = {"action": dict(made.action), "context": dict(made.context)}
+                self.open[made.id] = self.open[made.id]._replace(**own)
             self.keys[key] = [self.open[made.id] for made, _ in choices]
 
     def adopt(self, decision: Decision, row: Array) -> None:
@@ -110,7 +114,7 @@ class MemoryStorage:
         return self.origins[:places]
 
     def revisions(self) -> list[Revision]:
-        return list(self.replaced.values())
+        return [self.replaced[at] for at in sorted(self.replaced)]
 
     def copy(self) -> Self:
         return type(self)(**{name: copy.copy(value) for name, value in vars(self).items()})

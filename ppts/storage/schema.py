@@ -33,8 +33,12 @@ FROM_FORMAT_1 = (
         SELECT id, id, action, position, context, old_decisions.propensity, asked_at, NULL,
             CASE WHEN open THEN 'open' ELSE 'told' END, row, NULL
         FROM old_decisions LEFT JOIN old_history ON decision = id""",
+    # Format 1 gave decisions the ids of imported rows, and an id must name one row.
     """INSERT INTO history
-        SELECT row, revision, told_at, cells, decision, log_id, propensity FROM old_history""",
+        SELECT row, revision, told_at, cells, decision,
+            log_id || CASE WHEN log_id IN (SELECT id FROM decisions) THEN ' (imported)' ELSE '' END,
+            propensity
+        FROM old_history""",
     """INSERT INTO study SELECT
         (SELECT value FROM settings WHERE name = 'columns'),
         (SELECT coalesce(max(revision), 0) FROM history),

@@ -92,6 +92,10 @@ class SqlStorage:
         [(latest, count)] = self._database.run("SELECT revision, places FROM study")
         if latest == revision:
             return None
+        if latest < revision:
+            raise ValueError(
+                f"{self._database} was replaced by an earlier copy. Open it again with ppts.Study."
+            )
         # The sum keeps the query on the index of revisions.
         query = "SELECT place, cells FROM history WHERE revision > ? AND place + 0 < ?"
         changed = self._database.run(query, revision, places) if places else []

@@ -46,6 +46,13 @@ def table(result):
     return pd.read_csv(io.StringIO(result.stdout))
 
 
+def test_a_command_stores_no_log_in_a_study_that_the_file_sets(banners, tmp_path):
+    (tmp_path / "log.csv").write_text("banner,clicked\nA,1\n")
+    trial = Trial.of({"agent": (study := Study(banners, tmp_path / "study.db"))}, print)
+    trial.read_history(tmp_path / "log.csv")
+    assert (len(trial.agent.history), len(study.history)) == (1, 0)
+
+
 def test_status_says_when_only_conversions_are_filled_in(command, banners):
     with Study(banners, "study.db") as study:
         study.tell_batch(study.ask_batch(200)[::20], [1] * 10)

@@ -84,6 +84,17 @@ def test_a_copy_of_an_open_studys_file_holds_every_row(banners, tmp_path):
         assert len(ppts.Study(banners, backup).history) == count
 
 
+def test_a_study_whose_file_was_restored_asks_to_be_opened_again(banners, tmp_path):
+    study = ppts.Study(banners, tmp_path / "study.db")
+    decision, backup = study.ask(), study.path.read_bytes()
+    study.tell(decision, 1)
+    study.close()
+    study.path.write_bytes(backup)
+    with pytest.raises(ValueError, match="earlier copy"):
+        study.tell(decision, 0)
+    assert [d.id for d in ppts.Study(banners, study.path).pending] == [decision.id]
+
+
 def test_open_decisions_hold_no_draws_and_a_large_batch_can_still_show_each(monkeypatch):
     monkeypatch.setattr(learner, "_CHUNK", 10_000)
     agent = arms(1000)

@@ -21,7 +21,7 @@ from ppts.storage import schema, sqlite
 from tests.live.test_durability import pytestmark, received, start  # noqa: F401
 
 NAN = np.nan
-IDS = ["x-1", 1, 40, None, 3, 1, 0, 4]
+IDS = ["x-1", "1 (imported)", 40, None, 3, 1, 0, 4]
 ROWS = {
     "price": [1, 2.5, 1, 2.5, 1, 1, 4, 1],
     "visitors": [10, 20, 30, 40, 50, 60, 70, 80],
@@ -62,6 +62,12 @@ def test_an_upgraded_study_goes_on(shop, path):
     assert study.ask({"traits": [0, 0]}).id == 41
     for view in Study(shop, path), study.clone():
         np.testing.assert_array_equal(view.history["returned"], [1, NAN, 2, 1, 4, 2, 3, 0])
+
+
+def test_each_id_of_an_upgraded_study_names_one_row(shop, path):
+    shop.observe((study := Study(shop, path)).log)
+    study.withdraw("1 (imported)")
+    assert study.history["sold"].tolist() == [1, 3, 4, 5, 6, 7, 8]
 
 
 def test_rows_that_a_crash_left_in_the_write_ahead_log_are_kept(shop, path):

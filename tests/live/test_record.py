@@ -6,6 +6,7 @@ import sys
 import warnings
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -215,6 +216,34 @@ def test_a_typing_error_leaves_the_draws_once_it_is_corrected(sampler):
     agent.revise(1, 2.0)
     agent.withdraw(3)
     assert follows([d.draw["b"] for d in agent.ask_batch(600)], stats.norm(1.5, 0.5).cdf)
+
+
+def test_a_clone_is_told_the_open_decisions_by_id(keep, banners):
+    decision = (agent := keep(banners)).ask()
+    (twin := agent.clone()).tell(decision.id, 1)
+    assert twin.history.to_dict("records") == [decision.action | {"clicked": 1}]
+    assert agent.history.empty
+
+
+def test_the_revisions_of_one_call_are_in_the_order_of_the_rows(keep, banners):
+    (agent := keep(banners)).ask_batch(2)
+    agent.expire(NOW, 0)
+    agent.tell_batch([1, 0], [1, 1])
+    assert agent.revisions["id"].tolist() == [0, 1]
+
+
+def test_a_retry_is_not_changed_by_what_became_of_the_first_answer(keep, banners):
+    banner = (agent := keep(banners)).ask(key="a").action.pop("banner")
+    assert agent.ask(key="a").action == {"banner": banner}
+
+
+@pytest.mark.parametrize(
+    ("imported", "named"), [(UUID(int=7), UUID(int=7)), (np.float32(1e7), 10**7), (-7.0, -7)]
+)
+def test_an_imported_row_is_found_by_its_id_in_any_form(keep, banners, imported, named):
+    (agent := keep(banners)).observe({"banner": ["A"], "clicked": [1], "id": [imported]})
+    agent.withdraw(named)
+    assert agent.history.empty
 
 
 def test_a_withdrawn_row_no_longer_rules_values_out():

@@ -1,5 +1,6 @@
 """Measures a sampler at one moment, on copies of its belief."""
 
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -136,9 +137,10 @@ def _of_weights(statistics: dict[str, Array]) -> dict[str, float]:
     # An exact fit has equal weights, and the tail of their rounding errors means nothing.
     if log_weights.std() < 0.01:
         return {"pareto_k": 0.0}
-    with np.errstate(all="ignore"):
-        # ArviZ takes the negative of the log weights.
+    with np.errstate(all="ignore"), suppress(ValueError):
+        # ArviZ takes the negative of the log weights, and refuses ones that rounding has tied.
         return {"pareto_k": float(array_stats.psislw(-log_weights)[1])}
+    return {"pareto_k": np.inf}
 
 
 def _stickiness(decisions: Array, continuous: slice) -> float:

@@ -80,7 +80,8 @@ class ArmsBelief(Belief):
             return self.rng.beta(first, second, size)
         if self._form.family == "gamma":
             return self.rng.standard_gamma(first, size) / second
-        return (first + self.rng.standard_normal(size or len(first)) * np.sqrt(second)) / second
+        root = np.sqrt(second)  # Only dividing by it gives a number even where it has overflowed.
+        return (first / root + self.rng.standard_normal(size or len(first))) / root
 
 
 @kernel

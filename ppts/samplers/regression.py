@@ -102,6 +102,9 @@ def _rotate(triangle: Array, ends: Array, equation: Array, weight: float, wear: 
             continue
         row = triangle[k]
         length = np.sqrt(row[k] ** 2 + sign * equation[k] ** 2)
+        if not length < np.inf:  # The squares overflowed, which the length need not.
+            unit = max(row[k], abs(equation[k]))
+            length = unit * np.sqrt((row[k] / unit) ** 2 + sign * (equation[k] / unit) ** 2)
         cos, sin = row[k] / length, equation[k] / length
         if sign < 0:
             wear[k] += growth * row[k] ** 2

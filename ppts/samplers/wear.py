@@ -18,4 +18,4 @@ _MOST_WEAR = 1e6
 @inner
 def is_worn(wear: float, size: float) -> bool:
     """Whether a sum of this size has lost too many digits, or is not a number."""
-    return not wear <= _MOST_WEAR * size
+    return not wear - _MOST_WEAR * size <= 0  # So is one where both have overflowed.

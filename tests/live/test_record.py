@@ -218,6 +218,28 @@ def test_a_typing_error_leaves_the_draws_once_it_is_corrected(sampler):
     assert follows([d.draw["b"] for d in agent.ask_batch(600)], stats.norm(1.5, 0.5).cdf)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::ppts.samplers.SamplerWarning")
+@pytest.mark.parametrize(
+    ("sampler", "intercept", "size", "outcome"),
+    [("exact", 0, 1e160, 1), ("exact", 1, 1e160, 1), ("mcmc", 1, 1, 1e99), ("laplace", 1, 1, 1e16)],
+)
+def test_an_absurd_row_stops_no_decision_and_leaves_no_trace(sampler, intercept, size, outcome):
+    with pm.Model() as model:
+        x, y = pm.Data("x", np.empty(0)), pm.Data("y", np.empty(0))
+        mean = pm.Normal("b") * x
+        pm.Normal("o", mean + pm.Normal("a") if intercept else mean, 1, observed=y)
+    agent = ppts.Agent(model, {"x": [1.0]}, sampler=sampler, seed=0)
+    agent.observe({"x": [size], "y": [outcome], "id": ["slip"]})
+    agent.observe({"x": [1] * 9, "y": [2] * 9, "id": range(9)})
+    for id in 0, "slip":
+        assert np.isfinite(agent.ask(propensity=True).draw["b"])
+        assert sampler != "laplace" or not agent.diagnose(100).ok
+        agent.withdraw(id)
+    precision = 8 + 1 / (1 + intercept)  # Of the sum of the coefficients.
+    truth = stats.norm(16 / precision, precision**-0.5)
+    assert follows([sum(d.draw.values()) for d in agent.ask_batch(600)], truth.cdf)
+
+
 def test_a_clone_is_told_the_open_decisions_by_id(keep, banners):
     decision = (agent := keep(banners)).ask()
     (twin := agent.clone()).tell(decision.id, 1)

@@ -204,7 +204,8 @@ class Approximation(Belief):
     def _check(self) -> None:
         # Its own generator, and no trace in the statistics: a check changes no decision.
         rng, evaluations = np.random.default_rng(self._seen), self._density.evaluations
-        with np.errstate(all="ignore"):
+        self._verdict = selfcheck.UNCHECKED  # Nor may a check that runs out of digits stop one.
+        with np.errstate(all="ignore"), contextlib.suppress(ValueError):
             self._verdict = selfcheck.find_fault(self._density, self.gaussian, self._inside, rng)
         self._density.evaluations, self._next_check = evaluations, _CHECK_GROWTH * self._seen
         self.trouble = self._setback or self._verdict

@@ -32,6 +32,10 @@ UNCONVERGED = (
     "The approximation did not converge, so its draws may be far from the posterior. Give every "
     "variable a proper prior, write hierarchical priors in non-centred form, or use sampler='mcmc'."
 )
+UNCHECKED = (
+    "The approximation could not be checked, so its draws may be far from the posterior. Look for "
+    "an absurd value among the rows, or use sampler='mcmc'."
+)
 NO_MODE = (
     "The posterior has no smooth mode, so full-rank ADVI stands in for Laplace until it has one. "
     "A centred hierarchical prior never does: write it in non-centred form, or use sampler='mcmc'."

@@ -88,6 +88,8 @@ class Adaptation:
         correlations = np.einsum("ij,ij->j", before, after) / np.where(
             scale > 1e-200, scale, np.inf
         )
+        # After an absurd row the squares overflow, and say nothing.
+        correlations[np.isnan(correlations)] = 0
         self._correlations += tuning.AUTOCORRELATION_GAIN * (correlations - self._correlations)
         self.autocorrelation = float(self._correlations.max())
         # Where Gibbs steps do the mixing, long trajectories of small steps would add nothing.

@@ -20,7 +20,7 @@ from pytensor.link.numba.dispatch import basic
 import ppts
 from ppts.kernels import cache
 from ppts.kernels.disk import Disk
-from ppts.model.native import Function, Native
+from ppts.model.native import GraphFunction, Native
 
 
 @pytest.fixture
@@ -146,7 +146,7 @@ def test_a_model_is_kept_in_the_one_cache_and_follows_pytensor(folder, monkeypat
 def test_a_graph_that_python_calls_is_kept_there_too(folder):
     x, counts = pt.vector("x"), []
     for _ in range(2):
-        assert Function([x], [pt.cumprod(x)], True)(np.array([2.0, 3.0]))[0].tolist() == [2, 6]
+        assert GraphFunction([x], [pt.cumprod(x)], True)(np.array([2.0, 3.0]))[0].tolist() == [2, 6]
         counts.append(len(list(folder.glob("*"))))
     assert counts[0] == counts[1] > 0
 

@@ -10,7 +10,7 @@ from ppts.kernels.machine import Array
 from ppts.loop import traces
 from ppts.loop.learner import Learner
 from ppts.model import CompiledModel
-from ppts.model.native import Function
+from ppts.model.native import GraphFunction
 from ppts.model.reader import Term
 
 GROUPS = ("prior", "prior_predictive", "posterior_predictive", "log_likelihood", "log_prior")
@@ -107,7 +107,7 @@ def _log_prior(model: CompiledModel, points: Array) -> Group:
     logps = {free.name: pm.logp(free.prior, free.value) for free in graph.free}
     if graph.factors:
         logps["potentials"] = sum(factor.sum() for factor in graph.factors)
-    function = Function(graph.values, list(logps.values()))
+    function = GraphFunction(graph.values, list(logps.values()))
     each = [
         dict(zip(logps, map(np.array, function(*model.space.split(point))), strict=True))
         for point in points.reshape(-1, model.space.size)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ppts.kernels.machine import Array
 from ppts.model import CompiledModel, RowError
-from ppts.model.native import Function, cause
+from ppts.model.native import GraphFunction, cause
 from ppts.model.outcomes import needs_of
 from ppts.model.reader import Term
 
@@ -20,7 +20,7 @@ def refusal(model: CompiledModel, row: Array, points: Array, position: int | Non
         if np.isnan(row[layout.needed(term)]).any():
             continue
         needs = needs_of(graph, term)
-        function = Function(inputs, [term.logp.sum(), *(condition for _, condition in needs)])
+        function = GraphFunction(inputs, [term.logp.sum(), *(condition for _, condition in needs)])
         results, failure = [], None
         for point in points:
             try:

@@ -13,7 +13,7 @@ from pytensor.graph.basic import Variable
 from ppts.kernels.machine import Array
 from ppts.model.blocks import Blocks, find_blocks
 from ppts.model.columns import Role
-from ppts.model.conjugate import Arms, Regression, States, closed_form
+from ppts.model.conjugate import Arms, FiniteStates, Regression, closed_form
 from ppts.model.contract import check_not_random, check_rows_independent, computable, trial_rows
 from ppts.model.fingerprint import digest
 from ppts.model.gather import gather_first
@@ -24,7 +24,7 @@ from ppts.model.indices import from_the_start, require
 from ppts.model.landing import check_labels_land
 from ppts.model.layout import lay_out
 from ppts.model.limits import find_limits
-from ppts.model.native import Function, Native, cause
+from ppts.model.native import GraphFunction, Native, cause
 from ppts.model.outcomes import Drawer, PlainOutcome, is_playable, is_valid
 from ppts.model.plates import find_plates
 from ppts.model.predictor import Predictor
@@ -100,7 +100,7 @@ class CompiledModel(Immutable):
         check_labels_land(graph, self.rows, examples, limits, densities, point, self._probe[0])
         self._check_reward()
         self.reward = self.native_reward(self._reward)
-        self._playable: dict[frozenset[str], Function] = {}
+        self._playable: dict[frozenset[str], GraphFunction] = {}
         self._variables: dict[str, tuple[Native, tuple[int, ...]]] = {}
 
     def native(self, outputs: Sequence[Variable]) -> Native:
@@ -121,7 +121,7 @@ class CompiledModel(Immutable):
         return digest([self.graph.log_prior, self._reward, *(t.logp for t in self.graph.terms)])
 
     @cached_property
-    def closed_form(self) -> Arms | Regression | States | None:
+    def closed_form(self) -> Arms | Regression | FiniteStates | None:
         """The closed form of the posterior, where the graph proves one."""
         return closed_form(self.graph, self.space, self.rows.inputs)
 
@@ -188,7 +188,7 @@ class CompiledModel(Immutable):
 
     def interpret(self, output: Variable, point: Array, rows: Array) -> Array:
         """Evaluate a graph once, without compiling it."""
-        function = Function(self._inputs, [output])
+        function = GraphFunction(self._inputs, [output])
         return function(*self.space.split(point), *self.rows.unpack(rows))[0]
 
     def explain(self, name: str, point: Array, rows: Array) -> None:
@@ -217,11 +217,11 @@ class CompiledModel(Immutable):
         suits = not others and PlainOutcome.suits(term.rv)
         return PlainOutcome(term.rv, is_valid(self.graph, term), self.native) if suits else None
 
-    def playable(self, unknown: frozenset[str]) -> Function:
+    def playable(self, unknown: frozenset[str]) -> GraphFunction:
         """From free values and columns, some unknown, to whether they can be simulated."""
         if unknown not in self._playable:
             valid = is_playable(self.graph, self.graph.expectation(self.reward_name), unknown)
-            self._playable[unknown] = Function(self._inputs, [valid])
+            self._playable[unknown] = GraphFunction(self._inputs, [valid])
         return self._playable[unknown]
 
     def check_can_simulate(self) -> None:

@@ -14,7 +14,7 @@ from scipy.linalg import block_diag, solve_triangular
 
 from ppts.kernels.machine import Array
 from ppts.model.graphs import law, substitute
-from ppts.model.native import Function, Native
+from ppts.model.native import GraphFunction, Native
 from ppts.model.reader import Free, ModelGraph
 from ppts.model.space import Space
 from ppts.model.structure import Dependence
@@ -72,7 +72,7 @@ class Regression:
 
 
 @dataclass(frozen=True)
-class States:
+class FiniteStates:
     """Every value that the free variables can take together."""
 
     points: Array
@@ -83,7 +83,7 @@ class States:
 
 def closed_form(
     graph: ModelGraph, space: Space, columns: Mapping[Variable, int]
-) -> Arms | Regression | States | None:
+) -> Arms | Regression | FiniteStates | None:
     """Return the closed form that the graph proves, if any."""
     if space.continuous == 0:
         return _states(space)
@@ -100,12 +100,12 @@ def closed_form(
     )
 
 
-def _states(space: Space) -> States | None:
+def _states(space: Space) -> FiniteStates | None:
     supports = space.supports
     if math.prod((supports[:, 1] - supports[:, 0] + 1).tolist()) > _MAX_STATES:
         return None
     ranges = [np.arange(low, high + 1.0) for low, high in supports]
-    return States(np.array(list(itertools.product(*ranges))))
+    return FiniteStates(np.array(list(itertools.product(*ranges))))
 
 
 def _arms(
@@ -188,7 +188,7 @@ def _variance(space: Space, free: Free) -> Variance | None:
 def _prior_equations(space: Space, normal: list[Free], origin: Array) -> Array:
     positions = np.concatenate([np.arange(space.size)[space.slices[f.name]] for f in normal])
     centres = [pt.second(free.value, law(free.prior)[1][0]).ravel() for free in normal]
-    centre = Function(space.values, [pt.concatenate(centres)])
+    centre = GraphFunction(space.values, [pt.concatenate(centres)])
     [offset] = centre(*space.split(origin))
     equations = np.column_stack([np.eye(len(offset)), offset])
     if not Dependence(space.values).constant(*centres):

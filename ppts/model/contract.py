@@ -13,7 +13,7 @@ from pytensor.tensor.special import LogSoftmax, Softmax
 from ppts.kernels.machine import Array
 from ppts.model.dependence import reads
 from ppts.model.graphs import generators
-from ppts.model.native import Function, cause
+from ppts.model.native import GraphFunction, cause
 from ppts.model.reader import ModelGraph, undeclared
 from ppts.model.rows import RowFormat
 from ppts.model.validity import without_checks
@@ -64,7 +64,7 @@ def computable(
     """Replace the trial rows on which the model fails; real rows are checked as they come."""
     if not layout.has_derived:
         return rows
-    function = Function([*graph.values, *graph.inputs.values()], list(outputs))
+    function = GraphFunction([*graph.values, *graph.inputs.values()], list(outputs))
     results = [_attempt(function, *point, *layout.unpack(row[None])) for row in rows]
     kept = rows[[not isinstance(result, Exception) for result in results]]
     if not len(kept):
@@ -90,7 +90,7 @@ def check_rows_independent(
     count = len(columns[0])
     for name, output in outputs.items():
         output = without_checks(output)
-        function = Function([*graph.values, *graph.inputs.values()], [output])
+        function = GraphFunction([*graph.values, *graph.inputs.values()], [output])
         try:
             [together] = function(*point, *columns)
             alone = [function(*point, *(c[[row]] for c in columns))[0] for row in range(count)]
@@ -115,7 +115,7 @@ def check_rows_independent(
 def _why_it_fails(
     graph: ModelGraph,
     name: str,
-    function: Function,
+    function: GraphFunction,
     point: list[Array],
     columns: list[Array],
     error: Exception,
@@ -155,7 +155,7 @@ def _pools_rows(
         if graph.columns_read(node.inputs[0])
     ]
     lengths = [source.shape[axis] for source, axis in pooled]
-    measure = Function([*graph.values, *graph.inputs.values()], lengths)
+    measure = GraphFunction([*graph.values, *graph.inputs.values()], lengths)
     return measure(*point, *columns) != measure(*point, *(column[1:] for column in columns))
 
 

@@ -19,7 +19,7 @@ from ppts.model.columns import Column
 from ppts.model.graphs import placeholder, substitute
 from ppts.model.labels import check_landing, coords_of, moved_numbers
 from ppts.model.limits import Limit, direct
-from ppts.model.native import Function
+from ppts.model.native import GraphFunction
 from ppts.model.reader import ModelGraph
 from ppts.model.rows import RowFormat
 from ppts.model.validity import without_checks
@@ -96,7 +96,7 @@ def _reached(
     return []
 
 
-def _nudging(graph: ModelGraph, dim: str, outputs: Sequence[Variable]) -> Function:
+def _nudging(graph: ModelGraph, dim: str, outputs: Sequence[Variable]) -> GraphFunction:
     """Return the outputs, with a last input that is added to every variable along a dim."""
     nudge, nudged = placeholder("nudge", (len(graph.coords[dim]),)), {}
     for variable in ancestors(outputs):
@@ -105,4 +105,4 @@ def _nudging(graph: ModelGraph, dim: str, outputs: Sequence[Variable]) -> Functi
             along = pt.shape_padright(nudge, len(dims) - 1 - dims.index(dim))
             nudged[variable] = (variable + along).astype(variable.dtype)
     inputs = [*graph.values, *graph.inputs.values(), nudge]
-    return Function(inputs, [without_checks(each) for each in substitute(outputs, nudged)])
+    return GraphFunction(inputs, [without_checks(each) for each in substitute(outputs, nudged)])

@@ -20,7 +20,7 @@ from ppts.kernels.machine import Array
 from ppts.model.dependence import is_foreign, reads
 from ppts.model.graphs import scalar_name, unwrap
 from ppts.model.indices import indices
-from ppts.model.native import Function
+from ppts.model.native import GraphFunction
 from ppts.model.reader import ModelGraph
 
 
@@ -124,7 +124,7 @@ def _varies(graph: ModelGraph, expression: Variable) -> bool:
 
 
 def _measure(graph: ModelGraph, length: Variable, point: list[Array], row: list[Array]) -> int:
-    return int(Function([*graph.values, *graph.inputs.values()], [length])(*point, *row)[0])
+    return int(GraphFunction([*graph.values, *graph.inputs.values()], [length])(*point, *row)[0])
 
 
 def _dims_near(graph: ModelGraph, array: Variable, length: int) -> tuple[str, ...]:

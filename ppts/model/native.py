@@ -188,7 +188,7 @@ class Native(_Lazy):
         )
 
 
-class Function(_Lazy):
+class GraphFunction(_Lazy):
     """A graph called from Python; random graphs draw from the generator given to each call."""
 
     def __init__(

@@ -12,7 +12,7 @@ from pytensor.tensor.random.op import RandomVariable
 from ppts.kernels.machine import Array
 from ppts.model.dependence import reads
 from ppts.model.graphs import generators
-from ppts.model.native import Function, Native
+from ppts.model.native import GraphFunction, Native
 from ppts.model.reader import ModelGraph, Term
 from ppts.model.signs import may_be_undefined
 from ppts.model.truncation import drawing
@@ -45,7 +45,7 @@ class Drawer:
     def __init__(self, graph: ModelGraph, term: Term, compiled: bool = False) -> None:
         inputs = [*graph.values, *graph.inputs.values()]
         self.unchecked = drawing(inputs, [term.rv], compiled)
-        self._valid = Function(inputs, [is_valid(graph, term)])
+        self._valid = GraphFunction(inputs, [is_valid(graph, term)])
 
     def __call__(self, inputs: list[Array], rng: np.random.Generator) -> Array | None:
         """Return a draw for each row, or None if some row has no distribution."""

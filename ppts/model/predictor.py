@@ -16,7 +16,7 @@ from ppts.model.dependence import reads
 from ppts.model.gradient import with_gradient
 from ppts.model.graphs import stabilise, substitute
 from ppts.model.immutable import Immutable
-from ppts.model.native import Function, Native
+from ppts.model.native import GraphFunction, Native
 from ppts.model.plates import Plates
 from ppts.model.reader import ModelGraph, sizes
 from ppts.model.rows import RowFormat
@@ -143,7 +143,7 @@ class Predictor(Immutable):
         return np.concatenate(self._pull_back(*self.shared.split(shared), *columns, *given), None)
 
     @cached_property
-    def _pull_back(self) -> Function:
+    def _pull_back(self) -> GraphFunction:
         anchors, *of_sites = pt.dvectors("anchors", "of slopes", "of curvatures")
         linear = [self._intercept, *self._designs]
         of_linear = [pt.TensorType("float64", (None,) * part.ndim)() for part in linear]
@@ -153,7 +153,7 @@ class Predictor(Immutable):
             pairs += [(self._terms[0], 1.0), *zip(sites, of_sites, strict=True)]
         total = sum((part * cotangent).sum() for part, cotangent in pairs)
         inputs = [*self._raws, *self._rows.inputs, self._predictor, anchors, *of_sites, *of_linear]
-        return Function(inputs, with_gradient(total, self._raws)[1:], compiled=True)
+        return GraphFunction(inputs, with_gradient(total, self._raws)[1:], compiled=True)
 
     def _linear_parts(self) -> list[Variable]:
         predictor, count = self._found.predictor, self._weight.shape[0]

@@ -12,7 +12,7 @@ from ppts.model.columns import RowError
 from ppts.model.dependence import reads
 from ppts.model.graphs import unwrap
 from ppts.model.limits import Limit
-from ppts.model.native import Function, Native, cause
+from ppts.model.native import GraphFunction, Native, cause
 from ppts.model.reader import ModelGraph
 from ppts.model.space import Space
 
@@ -40,8 +40,8 @@ class Ranges:
         self._graph, self._layout, self._space, self._point = graph, layout, space, point
         self.limits = [limit for limit in limits if unwrap(limit.expression) not in layout.inputs]
         inputs = [*graph.values, *graph.inputs.values()]
-        self._all = Function(inputs, [limit.expression for limit in self.limits])
-        self._each = [Function(inputs, [limit.expression]) for limit in self.limits]
+        self._all = GraphFunction(inputs, [limit.expression for limit in self.limits])
+        self._each = [GraphFunction(inputs, [limit.expression]) for limit in self.limits]
         self.varying = [
             limit
             for limit in self.limits

@@ -23,7 +23,7 @@ from ppts.model.columns import Role
 from ppts.model.dependence import reads
 from ppts.model.graphs import placeholder, plain, substitute, typed_like, unwrap
 from ppts.model.indices import trust
-from ppts.model.native import Function, without_c
+from ppts.model.native import GraphFunction, without_c
 from ppts.model.precision import widen
 from ppts.model.signs import may_be_undefined
 from ppts.model.tails import mend_tails
@@ -267,7 +267,7 @@ class ModelGraph:
         constrained = [self._plain(graph, raws).astype("float64") for graph in graphs]
         values = [
             placeholder(self.local(rv.name), point.shape)
-            for rv, point in zip(rvs, Function(raws, constrained)(*starts), strict=True)
+            for rv, point in zip(rvs, GraphFunction(raws, constrained)(*starts), strict=True)
         ]
         self._stand_ins |= {rv: typed_like(v, rv) for rv, v in zip(rvs, values, strict=True)}
         self.factors = [v for v in model.potentials if rowwise.isdisjoint(ancestors([v]))]

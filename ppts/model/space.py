@@ -13,7 +13,7 @@ from pytensor.graph.basic import Variable
 from ppts.kernels.machine import Array
 from ppts.model.dependence import reads
 from ppts.model.graphs import law, unwrap
-from ppts.model.native import Function, Native, cause
+from ppts.model.native import GraphFunction, Native, cause
 from ppts.model.reader import Free, ModelGraph, sizes
 from ppts.model.supports import Supports, check_no_atoms
 from ppts.model.truncation import drawing
@@ -47,7 +47,7 @@ class Space:
         constrained = [free.constrained for free in self.free]
         self._transformed = any(free.transform is not None for free in self.free)
         self._constrain = Native(self.raws, {}, constrained)
-        self._inspect = Function(self.raws, [graph.log_prior, *constrained])
+        self._inspect = GraphFunction(self.raws, [graph.log_prior, *constrained])
         self.forward_is_exact = not (graph.factors or self.flat or any(map(_reshapes, self.free)))
         self._bank: dict[int, Array] = {}
         self._forward = None if self.flat else self._forward_function()
@@ -56,7 +56,7 @@ class Space:
             for _, condition in requirements(graph.log_prior)
             if not reads(condition).isdisjoint(self.raws)
         ]
-        self._valid = Function(self.raws, [all_of(conditions)]) if conditions else None
+        self._valid = GraphFunction(self.raws, [all_of(conditions)]) if conditions else None
 
     def __deepcopy__(self, memo: dict) -> Self:
         return self
@@ -102,7 +102,7 @@ class Space:
     def broken_requirement(self, raw: Array) -> str | None:
         """Say what the prior asks of its parameters that a raw point does not give it."""
         needs = requirements(self._graph.log_prior)
-        met = Function(self.raws, [condition for _, condition in needs])(*self.split_raw(raw))
+        met = GraphFunction(self.raws, [condition for _, condition in needs])(*self.split_raw(raw))
         broken = [text for (text, _), holds in zip(needs, met, strict=True) if not holds]
         return f"It needs {broken[0]}: correct that parameter." if broken else None
 
@@ -198,7 +198,7 @@ class Space:
     def constant(self, expression: Variable) -> Array:
         """Evaluate an expression that reads neither columns nor free values."""
         ones = self.split(np.ones(self.size))
-        return Function(self._graph.values, [expression])(*ones)[0]
+        return GraphFunction(self._graph.values, [expression])(*ones)[0]
 
     def _try_forward(self, rng: np.random.Generator) -> tuple[Array, Array] | None:
         assert self._forward is not None
@@ -210,7 +210,7 @@ class Space:
         valid = self._valid is None or self._valid(*self.split_raw(raw))[0]
         return (point, raw) if valid and not np.isnan(point).any() else None
 
-    def _forward_function(self) -> Function:
+    def _forward_function(self) -> GraphFunction:
         rvs = [free.rv for free in self.free]
         outputs = rvs + [
             f.transform.forward(f.rv, *f.rv.owner.inputs) if f.transform else f.rv

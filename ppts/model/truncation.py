@@ -17,7 +17,7 @@ from pytensor.tensor.random.type import RandomType
 
 from ppts.kernels.machine import Array
 from ppts.model.graphs import generators, rewire
-from ppts.model.native import Function
+from ppts.model.native import GraphFunction
 from ppts.model.tails import mend_tails
 
 _TRIES = 30
@@ -26,7 +26,7 @@ _FAR = 2.0**52
 
 def drawing(
     inputs: Sequence[Variable], outputs: Sequence[Variable], compiled: bool = False
-) -> Function:
+) -> GraphFunction:
     """Return a function that draws the outputs."""
 
     def replace(node: Apply, sources: list[Variable]) -> list[Variable] | None:
@@ -35,7 +35,7 @@ def drawing(
         return [_Truncate(node)(*sources), *node.outputs[1:]]
 
     truncates = any(isinstance(node.op, TruncatedRV) for node in toposort(outputs))
-    return Function(inputs, rewire(outputs, replace), compiled and not truncates)
+    return GraphFunction(inputs, rewire(outputs, replace), compiled and not truncates)
 
 
 class _Truncate(Op):
@@ -48,8 +48,8 @@ class _Truncate(Op):
         base = node.op.base_rv_op.make_node(*given).default_output()
         parameters = [source for source in given if source not in generators([base])]
         value = pt.TensorType("float64", base.type.shape)()
-        self._base = Function(parameters, [base])
-        self._tails = Function(
+        self._base = GraphFunction(parameters, [base])
+        self._tails = GraphFunction(
             [*parameters, value],
             [mend_tails(tail(base, value, warn_rvs=False)) for tail in (pm.logcdf, pm.logccdf)],
         )

@@ -15,7 +15,7 @@ from pytensor.tensor.math import All, Any
 from ppts.kernels.machine import Array
 from ppts.model.dependence import reads
 from ppts.model.graphs import scalar_name, substitute, unwrap
-from ppts.model.native import Function
+from ppts.model.native import GraphFunction
 from ppts.model.reader import ModelGraph
 from ppts.model.rows import RowFormat
 from ppts.model.space import Space
@@ -44,7 +44,7 @@ class Violation:
         return widest, slope
 
     @cached_property
-    def _functions(self) -> list[tuple[list[int], Function]]:
+    def _functions(self) -> list[tuple[list[int], GraphFunction]]:
         graph, functions = self._graph, []
         moving = [free.raw for free in graph.free if not free.discrete]
         constrained = {free.value: free.constrained for free in graph.free}
@@ -58,7 +58,7 @@ class Violation:
                 except (NotImplementedError, NullTypeGradError):
                     continue  # With no slope to follow, only trials can find this support.
                 inputs = [*self._space.raws, *graph.inputs.values()]
-                functions.append((needed, Function(inputs, [gap, *slopes])))
+                functions.append((needed, GraphFunction(inputs, [gap, *slopes])))
         return functions
 
 

@@ -9,7 +9,7 @@ from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
-from ppts.model.native import Function
+from ppts.model.native import GraphFunction
 
 DEFAULT_SHAPE = 5.0
 TABLE_SIZE = 4096
@@ -36,7 +36,7 @@ class RoughnessPrior:
         self._dist = dist
         grid = pt.dvector()
         density = pm.logp(dist, pt.exp(grid)) + grid
-        evaluate = Function([grid], [density])
+        evaluate = GraphFunction([grid], [density])
 
         points = np.log(guess) + np.linspace(-40, 40, 16 * TABLE_SIZE)
         for _ in range(3):

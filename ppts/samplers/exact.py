@@ -8,7 +8,7 @@ from ppts.kernels.machine import Array, evaluate, kernel
 from ppts.kernels.table import merge_rows
 from ppts.kernels.weights import locate
 from ppts.model import CompiledModel
-from ppts.model.conjugate import Arms, Regression, States
+from ppts.model.conjugate import Arms, FiniteStates, Regression
 from ppts.samplers.base import Belief, Sampler
 from ppts.samplers.regression import RegressionBelief
 from ppts.samplers.wear import is_worn
@@ -112,7 +112,7 @@ class StatesBelief(Belief):
     when they leave.
     """
 
-    def __init__(self, model: CompiledModel, rng: np.random.Generator, form: States) -> None:
+    def __init__(self, model: CompiledModel, rng: np.random.Generator, form: FiniteStates) -> None:
         super().__init__(model, rng)
         self._points = form.points
         self._log_prior = np.fmax(model.log_prior(self._points, 1)[:, 0], -np.inf)

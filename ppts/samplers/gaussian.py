@@ -8,7 +8,7 @@ from ppts.kernels.machine import Array
 from ppts.kernels.walls import Walls
 
 
-class Gaussian(NamedTuple):
+class GaussianFit(NamedTuple):
     """The law of ``mean + factor @ z``; a ``factor`` with one axis is a diagonal.
 
     A *place* is a value of the standard Normal ``z``.
@@ -41,7 +41,7 @@ class Gaussian(NamedTuple):
         normals /= lengths[:, None]
         return normals, (bounds - matrix @ self.mean) / lengths, normals @ normals.T
 
-    def dense(self) -> "Gaussian":
+    def dense(self) -> "GaussianFit":
         """Return the same law with a matrix for its factor."""
         factor = np.diag(self.factor) if self.factor.ndim == 1 else self.factor
-        return Gaussian(self.mean, factor)
+        return GaussianFit(self.mean, factor)

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 import pytest
 
 import ppts
-from ppts.model.native import Function
+from ppts.model.native import GraphFunction
 from ppts.model.reader import sizes
 
 ARMS, SITES, FEATURES = 3, 2, 3
@@ -234,7 +234,7 @@ def interpreted(native, point, rows, model):
     variables, ends = native._variables, np.cumsum(sizes(native._variables))
     values = [part.reshape(v.type.shape) for part, v in zip(np.split(point, ends), variables)]  # noqa: B905
     columns = [*model.rows.unpack(rows), *rows[:, model.rows.flags.start :].T]
-    function = Function([*variables, *native._columns], native._outputs)
+    function = GraphFunction([*variables, *native._columns], native._outputs)
     return np.concatenate(function(*values, *columns[: len(native._columns)]), axis=None)
 
 

@@ -9,7 +9,7 @@ from pymc.distributions.transforms import CholeskyCovPacked, LogTransform
 
 import ppts
 from ppts.model.native import INTERPRETED as PLAIN
-from ppts.model.native import Function
+from ppts.model.native import GraphFunction
 from ppts.model.shared import packed_factor
 
 SHOPS, ITEMS = 7, 4
@@ -257,7 +257,7 @@ def a_level_sets_the_noise_too(shop, item, x):
 
 
 def interpret(native, *inputs):
-    return Function([*native._variables, *native._columns], native._outputs)(*inputs)
+    return GraphFunction([*native._variables, *native._columns], native._outputs)(*inputs)
 
 
 @pytest.mark.parametrize("name", FOUND)
@@ -305,7 +305,7 @@ def test_the_structure_gives_the_model_its_own_density(name):
 @pytest.mark.parametrize("count", [2, 4])
 def test_a_cholesky_factor_keeps_its_density_in_other_coordinates(count):
     size, given = count * (count + 1) // 2, pt.dvector()
-    chart = Function([given], packed_factor(pt.specify_shape(given, (size,))))
+    chart = GraphFunction([given], packed_factor(pt.specify_shape(given, (size,))))
     place, diagonal = (
         np.random.default_rng(0).normal(size=size),
         np.arange(count + 1).cumsum()[1:] - 1,

@@ -9,7 +9,7 @@ from pytensor.graph.traversal import ancestors
 import ppts
 from ppts.model.gradient import with_gradient
 from ppts.model.graphs import placeholder, scalar_name
-from ppts.model.native import Function
+from ppts.model.native import GraphFunction
 from ppts.model.search import possible_start
 
 
@@ -35,7 +35,7 @@ MEANS = {
 @pytest.mark.parametrize("name", MEANS)
 def test_the_gradient_at_a_dose_of_zero_is_that_of_the_density(name):
     w, x = placeholder("w", (4,)), placeholder("x", (None,))
-    function = Function([w, x], with_gradient(-((MEANS[name](w, x) - 3) ** 2).sum(), [w]))
+    function = GraphFunction([w, x], with_gradient(-((MEANS[name](w, x) - 3) ** 2).sum(), [w]))
     point, doses = np.array([0.3, 0.7, 1.1, 0.6]), np.array([0.0, 0.5, 2.0])
     differences = [
         (function(point + step, doses)[0] - function(point - step, doses)[0]) / 2e-6

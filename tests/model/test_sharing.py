@@ -15,7 +15,7 @@ import pytest
 
 import ppts
 from ppts.model.immutable import Immutable
-from ppts.model.native import Function, Native
+from ppts.model.native import GraphFunction, Native
 from tests.samplers.oracles import columns
 
 
@@ -31,7 +31,7 @@ def played(sampler="exact"):
 @pytest.mark.parametrize("sampler", ["exact", "mcmc"])
 def test_a_process_compiles_a_model_once_however_often_it_is_sent(sampler, monkeypatch):
     sent, builds, counts = cloudpickle.dumps(played(sampler)), [], []
-    for kind in Native, Function:
+    for kind in Native, GraphFunction:
         monkeypatch.setattr(
             kind, "_build", lambda f, build=kind._build: builds.append(0) or build(f)
         )
@@ -72,7 +72,7 @@ def test_a_copy_of_a_model_has_attributes_of_its_own():
 
 def test_threads_that_share_a_function_each_get_their_own_result():
     x, compiler, interval = pt.dvector(), pytensor.config.cxx, sys.getswitchinterval()
-    function = Function([x], [(x + 1) * 2 - x])
+    function = GraphFunction([x], [(x + 1) * 2 - x])
 
     def work(value):
         return {function(np.full(1, value))[0].item() for _ in range(500)}

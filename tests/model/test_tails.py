@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import ppts
-from ppts.model.native import Function
+from ppts.model.native import GraphFunction
 from ppts.model.rebuild import rebuild
 from ppts.model.tails import mend_tails
 from ppts.model.truncation import drawing
@@ -107,7 +107,7 @@ def test_a_tail_keeps_its_digits(family):
         pm.logp(pm.Censored.dist(base(m), None, low), low),
         pm.logp(pm.Censored.dist(base(m), high, None), high),
     ]
-    function = Function([m], [mend_tails(density) for density in densities])
+    function = GraphFunction([m], [mend_tails(density) for density in densities])
     for parameter in parameters:
         law = make_law(parameter)
         between, above, below = (
@@ -130,7 +130,7 @@ def test_a_tail_keeps_its_digits(family):
 def test_a_count_of_at_least_one_is_one_when_its_mean_vanishes(base, ratio):
     x = pt.dscalar()
     rv = pm.Truncated.dist(base(pt.exp(x)), lower=1)
-    function = Function([x], [mend_tails(pm.logp(rv, np.array([1, 2])))])
+    function = GraphFunction([x], [mend_tails(pm.logp(rv, np.array([1, 2])))])
     for at in -30.0, -36.5, -40.0, -700.0:
         np.testing.assert_allclose(function(np.array(at))[0], [0, at + np.log(ratio)], atol=1e-9)
 
@@ -150,7 +150,7 @@ def test_a_count_of_at_least_one_can_be_drawn_when_its_mean_vanishes():
 )
 def test_a_normaliser_without_digits_gives_no_density(rv):
     m = pt.dscalar()
-    assert Function([m], [mend_tails(pm.logp(rv(m), 5))])(np.array(1e20))[0] == -np.inf
+    assert GraphFunction([m], [mend_tails(pm.logp(rv(m), 5))])(np.array(1e20))[0] == -np.inf
 
 
 @pytest.mark.slow

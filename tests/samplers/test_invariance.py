@@ -91,7 +91,7 @@ def halves(states):
 def split_hmc(target, states, rng, own=False):
     """HMC with a preconditioner that is fitted again before each sweep."""
     fits, info = [Preconditioner.diagonal(states, target.walls)] * 2, np.empty(COUNT, hmc.INFO)
-    trajectory = hmc.Trajectory(step_size=0.5, duration=np.pi / 2, jitter=0.5, careful_share=0.2)
+    trajectory = hmc.MoveSettings(step_size=0.5, duration=np.pi / 2, jitter=0.5, careful_share=0.2)
     for _ in range(SWEEPS):
         for half, (moved, others) in enumerate(halves(states)):
             fits[half] = fits[half].refitted(moved if own else others, np.ones(len(moved)))
@@ -192,7 +192,7 @@ def test_states_that_move_together_end_where_each_would_alone():
     target, rng = Posterior(problem(many_heavy_tails)[0]), np.random.default_rng(0)
     start, others = halves(target.density.at(rng.standard_t(3, (COUNT, tuning.PRODUCT_SIZE))))[0]
     fit = Preconditioner.diagonal(others, target.walls).refitted(others, np.ones(len(others)))
-    trajectory = hmc.Trajectory(step_size=0.3, duration=1.5, jitter=0.5, careful_share=0.2)
+    trajectory = hmc.MoveSettings(step_size=0.3, duration=1.5, jitter=0.5, careful_share=0.2)
     ends = []
     for chunk in len(start), 1:
         states, info, rng = start.copy(), np.empty(len(start), hmc.INFO), np.random.default_rng(1)

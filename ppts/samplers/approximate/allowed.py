@@ -17,7 +17,7 @@ from ppts.kernels.machine import (
 )
 from ppts.kernels.walls import rotate
 from ppts.model import CompiledModel
-from ppts.samplers.gaussian import Gaussian
+from ppts.samplers.gaussian import GaussianFit
 
 _ATTEMPTS = 30
 _SMALL_MOVES = 200
@@ -26,7 +26,7 @@ _CHUNK = 256
 
 def draw(
     model: CompiledModel,
-    gaussian: Gaussian,
+    gaussian: GaussianFit,
     inside: Array,
     count: int,
     rng: np.random.Generator,
@@ -59,14 +59,14 @@ def draw(
 
 def _follow_chain(
     model: CompiledModel,
-    gaussian: Gaussian,
+    gaussian: GaussianFit,
     inside: Array,
     count: int,
     rng: np.random.Generator,
     turns: int,
 ) -> Array:
     mean, factor = gaussian.mean, np.ascontiguousarray(gaussian.factor)
-    walls = Gaussian(mean, factor).whiten_walls(model.space.walls)
+    walls = GaussianFit(mean, factor).whiten_walls(model.space.walls)
     place, point, points = gaussian.places(inside), inside.copy(), np.empty((count, len(mean)))
     prior, stream = model.log_prior.address, stream_of(rng)
     for start in range(0, count, _CHUNK):

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from ppts.kernels.machine import Array, kernel
-from ppts.samplers.approximate.density import Density
+from ppts.samplers.approximate.density import LogPosterior
 from ppts.samplers.approximate.design import Design
-from ppts.samplers.gaussian import Gaussian
+from ppts.samplers.gaussian import GaussianFit
 
 # A gradient of more standard deviations than this leaves a rounding error that shows.
 _STEEPEST = 1e12
@@ -26,7 +26,7 @@ class Anchor:
 
     Parameters
     ----------
-    frame : Gaussian
+    frame : GaussianFit
         It whitens the posterior, and turns the design's places into the points.
     design : Design
     likelihood : array
@@ -46,7 +46,7 @@ class Anchor:
     converged, blocked = True, False
 
     def __init__(
-        self, frame: Gaussian, design: Design, likelihood: Array, base: Array | None = None
+        self, frame: GaussianFit, design: Design, likelihood: Array, base: Array | None = None
     ) -> None:
         self.frame, self.design, self.points = frame, design, frame.points(design.places)
         self._likelihood, self.change = likelihood, np.zeros_like(likelihood)
@@ -56,7 +56,7 @@ class Anchor:
         if frame.factor.ndim == 2:
             self._base = np.eye(size + 1, size, -1) if base is None else base
 
-    def evidence(self, density: Density) -> float:
+    def evidence(self, density: LogPosterior) -> float:
         """Return the evidence lower bound, or Laplace's estimate, up to a constant."""
         factor = self.frame.factor
         entropy = np.log(factor).sum() if factor.ndim == 1 else np.linalg.slogdet(factor)[1]
@@ -73,7 +73,7 @@ class Anchor:
         """Multiply the weight of every row so far."""
         self.change += (factor - 1) * (self._likelihood + self.change)
 
-    def solve(self) -> tuple[Gaussian, float]:
+    def solve(self) -> tuple[GaussianFit, float]:
         """Return the Gaussian with the changes, and the strain that they put on the fit.
 
         The strain is about the share by which ordinary rows would have had to grow to move the
@@ -83,7 +83,7 @@ class Anchor:
         if factor.ndim == 1:
             moved = np.empty((2, len(mean)))
             strain = _solve_diagonal(self.design.places, self.change, mean, factor, moved)
-            return Gaussian(moved[0], moved[1]), strain
+            return GaussianFit(moved[0], moved[1]), strain
         total = self._base.copy()
         strain = _add_change(self.design.reader.dot(self.change)[:, 1:].dot(factor), total)
         lower, failed = dpotrf(total[1:], 1)
@@ -91,7 +91,7 @@ class Anchor:
             return self.frame, np.inf
         inverse = dtrtri(lower, 1)[0]
         factor = factor.dot(inverse.T)
-        return Gaussian(mean + factor.dot(inverse.dot(total[0])), factor), strain
+        return GaussianFit(mean + factor.dot(inverse.dot(total[0])), factor), strain
 
 
 def expand(design: Design, results: Array, factor: Array) -> tuple[Array, Array]:
@@ -100,7 +100,7 @@ def expand(design: Design, results: Array, factor: Array) -> tuple[Array, Array]
     return read[0], -(read[1:] + read[1:].T) / 2
 
 
-def distance(first: Gaussian, second: Gaussian) -> float:
+def distance(first: GaussianFit, second: GaussianFit) -> float:
     """Return how far apart two Gaussians are, in standard deviations of a typical coordinate."""
     ratios = (
         first.factor / second.factor

@@ -10,10 +10,10 @@ from ppts.model.search import possible_start
 from ppts.samplers.approximate import cut, meanfield, newton, selfcheck
 from ppts.samplers.approximate.allowed import draw
 from ppts.samplers.approximate.anchor import Anchor, FitError, distance
-from ppts.samplers.approximate.density import Density, usable
+from ppts.samplers.approximate.density import LogPosterior, usable
 from ppts.samplers.approximate.design import Design, balanced, grouped
 from ppts.samplers.base import Belief, Stats
-from ppts.samplers.gaussian import Gaussian
+from ppts.samplers.gaussian import GaussianFit
 
 # Tolerances in standard deviations: of a fit that later ones will replace, and of any other.
 _ROUTINE, _PRECISE = 0.03, 1e-4
@@ -31,13 +31,13 @@ class Approximation(Belief):
 
     Attributes
     ----------
-    gaussian : Gaussian
+    gaussian : GaussianFit
         The law of the last raw draw, before any cut.
     """
 
-    gaussian: Gaussian
+    gaussian: GaussianFit
     # The same before mean-field drops a cut fit's correlations, and a point that the prior allows.
-    _fitted: Gaussian
+    _fitted: GaussianFit
     _inside: Array
 
     def __init__(
@@ -51,7 +51,7 @@ class Approximation(Belief):
     ) -> None:
         super().__init__(model, rng)
         self._design, self._diagonal, self._folds = design, diagonal, fold
-        self._density = Density(model)
+        self._density = LogPosterior(model)
         self._cut = bool(len(model.space.walls[1]))
         self._anchor: Anchor | None = None
         self._allowed = 2 * _LEAST_STRAIN
@@ -120,18 +120,18 @@ class Approximation(Belief):
             self._check()
         self._current = True
 
-    def _adopt(self, fitted: Gaussian) -> None:
+    def _adopt(self, fitted: GaussianFit) -> None:
         self._fitted = self.gaussian = fitted
         if self._diagonal and fitted.factor.ndim == 2:
             self.gaussian = cut.decorrelate(fitted, self.model.space.walls)
 
-    def _learn_allowance(self, folded: Gaussian, strain: float) -> None:
+    def _learn_allowance(self, folded: GaussianFit, strain: float) -> None:
         """Allow the strain at which folding would have drifted just as far as it may."""
         drift = distance(folded.dense() if self._fitted.factor.ndim == 2 else folded, self._fitted)
         change = min(max(strain / self._allowed * _DRIFT / max(drift, 1e-9), 0.5), 1.5)
         self._allowed = min(max(self._allowed * change, _LEAST_STRAIN), _MOST_STRAIN)
 
-    def _refit(self, start: Gaussian | None, tolerance: float) -> None:
+    def _refit(self, start: GaussianFit | None, tolerance: float) -> None:
         """Fit to all the rows, and say what went wrong if anything did."""
         self._folding, self._setback = False, None
         anchor = self._search(self._design, start, tolerance)
@@ -150,7 +150,7 @@ class Approximation(Belief):
         self._folding, self._precise = self._folds, tolerance == _PRECISE
         self.trouble = self._setback or self._verdict
 
-    def _search(self, design: Design, start: Gaussian | None, tolerance: float) -> Anchor | None:
+    def _search(self, design: Design, start: GaussianFit | None, tolerance: float) -> Anchor | None:
         """Fit from the last fit, and afresh if that leads nowhere or may have the wrong mode."""
         few, bulk = self._density.table.size <= _FEW_ROWS, self._seen > 3 * self._seen_at_fit
         scouting = self._seen >= 2 * self._seen_at_scouting and (few or bulk) and not self._cut
@@ -170,7 +170,7 @@ class Approximation(Belief):
         """Whether a rival fit shows clearly more evidence, so that equal modes do not alternate."""
         return rival.converged and rival.evidence(self._density) > held.evidence(self._density) + 1
 
-    def _fit(self, design: Design, start: Gaussian, tolerance: float) -> Anchor:
+    def _fit(self, design: Design, start: GaussianFit, tolerance: float) -> Anchor:
         density = self._density
         if not self._cut:
             fit = meanfield.fit if self._diagonal else newton.fit
@@ -186,7 +186,7 @@ class Approximation(Belief):
         self._cut = True
         return anchor
 
-    def _fresh_start(self) -> Gaussian:
+    def _fresh_start(self) -> GaussianFit:
         """Return a narrow Gaussian at a point where the density is finite."""
         space = self.model.space
         # Just off the initial point, which symmetry often makes a saddle.
@@ -195,11 +195,11 @@ class Approximation(Belief):
             for raw in candidates:
                 if usable(self._density(raw[None])[0][0]):
                     self._inside = raw
-                    return Gaussian(raw, np.full(len(raw), 0.1))
+                    return GaussianFit(raw, np.full(len(raw), 0.1))
         self._inside = possible_start(self.model, self._density.table.rows())
         if not usable(self._density(self._inside[None])[0][0]):
             raise FitError
-        return Gaussian(self._inside, np.full(len(near), 0.1))
+        return GaussianFit(self._inside, np.full(len(near), 0.1))
 
     def _check(self) -> None:
         # Its own generator, and no trace in the statistics: a check changes no decision.

@@ -10,9 +10,9 @@ import scipy
 from ppts.kernels.machine import Array
 from ppts.samplers.approximate.allowed import draw
 from ppts.samplers.approximate.anchor import Anchor, FitError, expand
-from ppts.samplers.approximate.density import Density, usable
+from ppts.samplers.approximate.density import LogPosterior, usable
 from ppts.samplers.approximate.design import Design, averaging, stencil
-from ppts.samplers.gaussian import Gaussian
+from ppts.samplers.gaussian import GaussianFit
 
 MAX_DENSE = 2000
 _MAX_STEPS = 200
@@ -28,7 +28,9 @@ _AVERAGED = 3
 class _Cloud:
     """Draws of a cut Gaussian, with its quadratic and the posterior's in their whitened frame."""
 
-    def __init__(self, density: Density, gaussian: Gaussian, points: Array, local: bool) -> None:
+    def __init__(
+        self, density: LogPosterior, gaussian: GaussianFit, points: Array, local: bool
+    ) -> None:
         results, likelihood = density(points)
         kept = usable(results)
         if kept.sum() < 2 * density.size + 8:
@@ -38,7 +40,7 @@ class _Cloud:
         upper = np.linalg.qr((points - centre) / np.sqrt(len(points)), "r")
         if not np.abs(upper.diagonal()).min() > 0:
             raise FitError
-        self.frame, self.inside = Gaussian(centre, upper.T), points[results[:, 0].argmax()]
+        self.frame, self.inside = GaussianFit(centre, upper.T), points[results[:, 0].argmax()]
         # A Gaussian with the same spread stands in for the entropy of the cut one.
         self.bound = results[:, 0].mean() + np.log(np.abs(upper.diagonal())).sum()
         self.noise = 0.5 + 3 * np.sqrt(density.size / len(points))
@@ -59,7 +61,7 @@ class _Cloud:
         return Anchor(self.frame, self.design, self.likelihood, base)
 
 
-def is_met(density: Density, anchor: Anchor, rng: np.random.Generator) -> bool:
+def is_met(density: LogPosterior, anchor: Anchor, rng: np.random.Generator) -> bool:
     """Tell whether a fit that did not converge was stopped by a region of zero density."""
     if not anchor.blocked:
         return False
@@ -71,9 +73,9 @@ def is_met(density: Density, anchor: Anchor, rng: np.random.Generator) -> bool:
 
 
 def fit(
-    density: Density,
+    density: LogPosterior,
     local: bool,
-    start: Gaussian,
+    start: GaussianFit,
     inside: Array,
     rng: np.random.Generator,
 ) -> tuple[Anchor, Array]:
@@ -89,7 +91,7 @@ def fit(
         )
     count = 100 + 4 * density.size
 
-    def look(gaussian: Gaussian) -> _Cloud:
+    def look(gaussian: GaussianFit) -> _Cloud:
         points = draw(density.model, gaussian, inside, count + 8, rng, turns=1)
         return _Cloud(density, gaussian, points[8:], local)
 
@@ -115,7 +117,7 @@ def fit(
     return anchor, inside
 
 
-def decorrelate(gaussian: Gaussian, walls: tuple[Array, Array]) -> Gaussian:
+def decorrelate(gaussian: GaussianFit, walls: tuple[Array, Array]) -> GaussianFit:
     """Keep the diagonal of the precision, and the mode between the walls with its slope."""
     normals, offsets, _ = gaussian.whiten_walls(walls)
     nearest = np.zeros(len(gaussian.mean))
@@ -127,4 +129,4 @@ def decorrelate(gaussian: Gaussian, walls: tuple[Array, Array]) -> Gaussian:
         nearest = -unit * residual[:-1] / residual[-1]
     inverse = np.linalg.inv(gaussian.factor)
     precisions = (inverse**2).sum(axis=0)
-    return Gaussian(gaussian.points(nearest) - nearest @ inverse / precisions, precisions**-0.5)
+    return GaussianFit(gaussian.points(nearest) - nearest @ inverse / precisions, precisions**-0.5)

@@ -14,7 +14,7 @@ _WORK = 50_000_000
 _FORGOTTEN = 1e-9
 
 
-class Density:
+class LogPosterior:
     """A model with its rows. Each result is a log density followed by its gradient.
 
     Attributes

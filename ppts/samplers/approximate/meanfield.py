@@ -8,10 +8,10 @@ from scipy.linalg import hadamard
 
 from ppts.kernels.machine import Array
 from ppts.samplers.approximate.anchor import Anchor
-from ppts.samplers.approximate.density import Density, usable
+from ppts.samplers.approximate.density import LogPosterior, usable
 from ppts.samplers.approximate.design import PAIRS, Design
 from ppts.samplers.approximate.newton import NEAR_ENOUGH, first_results
-from ppts.samplers.gaussian import Gaussian
+from ppts.samplers.gaussian import GaussianFit
 
 _RESTARTS = 60
 _FEW_ROWS = 32
@@ -28,7 +28,12 @@ class _Climb:
     """The negative bound in the coordinates of one Gaussian, and the best trial so far."""
 
     def __init__(
-        self, density: Density, design: Design, start: Gaussian, results: Array, likelihood: Array
+        self,
+        density: LogPosterior,
+        design: Design,
+        start: GaussianFit,
+        results: Array,
+        likelihood: Array,
     ) -> None:
         self._density, self._places, self._start = density, design.places, start
         self._first, self._level = (results, likelihood), results[:, 0].mean()
@@ -38,7 +43,7 @@ class _Climb:
     def __call__(self, steps: Array) -> tuple[float, Array]:
         move, stretches = steps.reshape(2, -1)
         growth = np.exp(stretches / _ROOT_TWO)
-        trial = Gaussian(self._start.points(move), self._start.factor * growth)
+        trial = GaussianFit(self._start.points(move), self._start.factor * growth)
         tried = self._density(trial.points(self._places)) if steps.any() else self._first
         results = tried[0]
         if not usable(results.ravel()):
@@ -52,7 +57,7 @@ class _Climb:
         return loss, -np.concatenate([slope, widening])
 
 
-def fit(density: Density, design: Design, start: Gaussian, tolerance: float) -> Anchor:
+def fit(density: LogPosterior, design: Design, start: GaussianFit, tolerance: float) -> Anchor:
     """Climb from a Gaussian until the whitened gradient of the bound is below the tolerance."""
     # Along a correlated direction, a small gradient can hide a long way still to go.
     tolerance = min(tolerance, 1e-4 if density.table.size <= _FEW_ROWS else 0.01)
@@ -91,7 +96,7 @@ def _bends(places: Array, results: Array, scale: Array) -> Array:
     return -np.einsum("kj,kj->j", places, results[:, 1:]) * scale / len(places)
 
 
-def _rescale(density: Density, design: Design, frame: Gaussian) -> Gaussian:
+def _rescale(density: LogPosterior, design: Design, frame: GaussianFit) -> GaussianFit:
     """Correct the scales with copies of the design, flipped so that its groups are orthogonal."""
     groups = np.arange(len(frame.mean)) // PAIRS
     flips = hadamard(min(1 << int(groups[-1]).bit_length(), _MAX_FLIPS))
@@ -100,4 +105,4 @@ def _rescale(density: Density, design: Design, frame: Gaussian) -> Gaussian:
         places = design.places * signs[groups % len(flips)]
         bends += _bends(places, density(frame.points(places))[0], frame.factor) / len(flips)
     bends = np.where(np.isfinite(bends) & (bends > 0), bends, 1.0)
-    return Gaussian(frame.mean, frame.factor / np.sqrt(bends))
+    return GaussianFit(frame.mean, frame.factor / np.sqrt(bends))

@@ -8,9 +8,9 @@ import numpy as np
 
 from ppts.kernels.machine import Array
 from ppts.samplers.approximate.anchor import Anchor, FitError, expand
-from ppts.samplers.approximate.density import Density, usable
+from ppts.samplers.approximate.density import LogPosterior, usable
 from ppts.samplers.approximate.design import Design
-from ppts.samplers.gaussian import Gaussian
+from ppts.samplers.gaussian import GaussianFit
 
 _MAX_STEPS = 150
 # One step may change a precision by no more than these factors.
@@ -21,18 +21,18 @@ NEAR_ENOUGH = 0.1
 
 
 def first_results(
-    density: Density, design: Design, start: Gaussian
-) -> tuple[Gaussian, Array, Array]:
+    density: LogPosterior, design: Design, start: GaussianFit
+) -> tuple[GaussianFit, Array, Array]:
     """Narrow a Gaussian until the density can be evaluated at all its points."""
     for _ in range(20):
         results, likelihood = density(start.points(design.places))
         if usable(results).all():
             return start, results, likelihood
-        start = Gaussian(start.mean, start.factor / 4)
+        start = GaussianFit(start.mean, start.factor / 4)
     raise FitError
 
 
-def fit(density: Density, design: Design, start: Gaussian, tolerance: float) -> Anchor:
+def fit(density: LogPosterior, design: Design, start: GaussianFit, tolerance: float) -> Anchor:
     """Climb from a Gaussian until the next step is below the tolerance, in standard deviations."""
     frame, results, likelihood = first_results(density, design, start)
     length, blocked = 1.0, 0
@@ -52,7 +52,7 @@ def fit(density: Density, design: Design, start: Gaussian, tolerance: float) -> 
         while length > _SHORTEST:
             scales = np.exp(stretches * (1 if design.local and not hit else length))
             move, reshape = axes @ (length * step), (axes * scales) @ axes.T
-            trial = Gaussian(frame.points(move), frame.factor @ reshape)
+            trial = GaussianFit(frame.points(move), frame.factor @ reshape)
             tried = density(trial.points(design.places))
             promised = length * rises @ step - length**2 / 2 * curved @ step**2
             gained = design.reader[0] @ (tried[0][:, 0] - results[:, 0])

@@ -10,8 +10,8 @@ import numpy as np
 from ppts.kernels.machine import Array, stream_of
 from ppts.model import CompiledModel
 from ppts.samplers.approximate.allowed import draw
-from ppts.samplers.approximate.density import Density, usable
-from ppts.samplers.gaussian import Gaussian
+from ppts.samplers.approximate.density import LogPosterior, usable
+from ppts.samplers.gaussian import GaussianFit
 from ppts.samplers.smc import hmc, target
 from ppts.samplers.smc.preconditioner import Preconditioner
 
@@ -55,14 +55,14 @@ def no_fit(model: CompiledModel) -> str:
     )
 
 
-def weigh(density: Density, gaussian: Gaussian, raw: Array) -> tuple[Array, Array]:
+def weigh(density: LogPosterior, gaussian: GaussianFit, raw: Array) -> tuple[Array, Array]:
     """Return the log posterior of raw draws, and its excess over the Gaussian's log density."""
     logps = np.fmax(density(raw)[0][:, 0], -np.inf)
     return logps, logps + (gaussian.places(raw) ** 2).sum(axis=1) / 2
 
 
 def find_fault(
-    density: Density, gaussian: Gaussian, inside: Array, rng: np.random.Generator
+    density: LogPosterior, gaussian: GaussianFit, inside: Array, rng: np.random.Generator
 ) -> str | None:
     """Say what is wrong with an approximation and how to mend it, or return None."""
     from arviz_stats.base import array_stats  # Slow to import, and seldom needed.
@@ -101,7 +101,7 @@ def find_fault(
     )
 
 
-def _narrowness(density: Density, gaussian: Gaussian, rng: np.random.Generator) -> float:
+def _narrowness(density: LogPosterior, gaussian: GaussianFit, rng: np.random.Generator) -> float:
     """Find by Lanczos steps the most that the posterior is wider than independent Normals."""
     half = rng.standard_normal((2, density.size))
     around, images = np.vstack([half, -half]), []
@@ -129,17 +129,19 @@ def _narrowness(density: Density, gaussian: Gaussian, rng: np.random.Generator) 
     return float(max(bend, 1e-6) ** -0.5)
 
 
-def _move(density: Density, gaussian: Gaussian, raw: Array, rng: np.random.Generator) -> Array:
+def _move(
+    density: LogPosterior, gaussian: GaussianFit, raw: Array, rng: np.random.Generator
+) -> Array:
     """Move draws towards the posterior by exact MCMC, and return their later positions."""
     model, table, size = density.model, density.table, density.size
-    gaussian = Gaussian(gaussian.mean, np.ascontiguousarray(gaussian.factor))
+    gaussian = GaussianFit(gaussian.mean, np.ascontiguousarray(gaussian.factor))
     preconditioner = Preconditioner(gaussian, np.linalg.inv(gaussian.factor), model.space.walls)
     posterior = target.Density(size, size, model.log_prior, model.log_likelihood, table)
     states, info, step, visited = posterior.at(raw), np.empty(len(raw), hmc.INFO), 0.9, []
     # Few rows leave heavy tails, which take longer to reach and cost less.
     sweeps = 40 if table.size <= _FEW_ROWS // 4 else 12
     for _ in range(sweeps):
-        trajectory = hmc.Trajectory(step, duration=np.pi / 2, jitter=0.2, careful_share=0.0)
+        trajectory = hmc.MoveSettings(step, duration=np.pi / 2, jitter=0.2, careful_share=0.0)
         hmc.split_hmc(posterior, preconditioner, trajectory, states, info, stream_of(rng))
         if info["acceptance_rate"].mean() < 0.6:
             step = max(step / 2, 0.1)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ppts.kernels.machine import Array
 from ppts.samplers.smc import tuning
-from ppts.samplers.smc.hmc import Trajectory
+from ppts.samplers.smc.hmc import MoveSettings
 
 
 class Adaptation:
@@ -32,12 +32,12 @@ class Adaptation:
         self._correlations = np.zeros(size + 1)
 
     @property
-    def trajectory(self) -> Trajectory:
+    def trajectory(self) -> MoveSettings:
         """The settings of the next Hamiltonian move."""
         turns, step_size = self._quarter_turns, self.step_size
         duration = min(tuning.QUARTER_TURN * turns, self._most_steps * step_size)
         jitter = tuning.JITTER if turns < tuning.LONG_TURNS else tuning.LONG_JITTER
-        return Trajectory(step_size, duration, jitter, self._careful_share)
+        return MoveSettings(step_size, duration, jitter, self._careful_share)
 
     @property
     def sweeps(self) -> int:

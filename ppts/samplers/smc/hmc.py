@@ -32,7 +32,7 @@ INFO = np.dtype(
 """What one move of one state showed. No later move needs it."""
 
 
-class Trajectory(NamedTuple):
+class MoveSettings(NamedTuple):
     """The settings of a move. The duration varies at random, by up to the share ``jitter``."""
 
     step_size: float
@@ -90,7 +90,7 @@ def sample_stats(info: Array) -> dict[str, Array]:
 def split_hmc(
     density: Density,
     preconditioner: Preconditioner,
-    trajectory: Trajectory,
+    trajectory: MoveSettings,
     states: States,
     info: Array,
     stream: Any,

@@ -9,7 +9,7 @@ import numpy as np
 
 from ppts.kernels.machine import Array
 from ppts.kernels.walls import Walls
-from ppts.samplers.gaussian import Gaussian
+from ppts.samplers.gaussian import GaussianFit
 from ppts.samplers.smc import tuning
 from ppts.samplers.smc.state import States
 
@@ -19,7 +19,7 @@ class Preconditioner:
 
     Parameters
     ----------
-    gaussian : Gaussian
+    gaussian : GaussianFit
         With a matrix for its factor.
     inverse : array
         The inverse of that matrix.
@@ -31,7 +31,7 @@ class Preconditioner:
         The mean, the factor, its transpose, its inverse and the whitened walls, for kernels.
     """
 
-    def __init__(self, gaussian: Gaussian, inverse: Array, walls: Walls) -> None:
+    def __init__(self, gaussian: GaussianFit, inverse: Array, walls: Walls) -> None:
         self.gaussian, self._inverse, self._walls = gaussian, inverse, walls
         transpose = np.ascontiguousarray(gaussian.factor.T)
         self.packed = *gaussian, transpose, inverse, *gaussian.whiten_walls(walls)
@@ -48,7 +48,7 @@ class Preconditioner:
         # A flat direction, as between the walls of a uniform prior, has only its spread.
         scale = np.where((scale > 0) & (scale < tuning.FLAT_RATIO * spread), scale, spread)
         scale[scale == 0] = 1.0
-        gaussian = Gaussian(np.median(states.continuous_position, axis=0), np.diag(scale))
+        gaussian = GaussianFit(np.median(states.continuous_position, axis=0), np.diag(scale))
         return Preconditioner(gaussian, np.diag(1 / scale), walls)
 
     @property
@@ -97,7 +97,7 @@ class Preconditioner:
         mean = old.points(centre) + factor @ (factor.T @ (weights @ gradients))
         if not (np.isfinite(mean).all() and np.isfinite(inverse).all()):
             return self
-        return Preconditioner(Gaussian(mean, factor), inverse, self._walls)
+        return Preconditioner(GaussianFit(mean, factor), inverse, self._walls)
 
 
 def _spread(values: Array) -> Array:

@@ -96,7 +96,7 @@ def test_a_study_whose_file_was_restored_asks_to_be_opened_again(banners, tmp_pa
 
 
 def test_open_decisions_hold_no_draws_and_a_large_batch_can_still_show_each(monkeypatch):
-    monkeypatch.setattr(learner, "_CHUNK", 10_000)
+    monkeypatch.setattr(learner, "PIECE", 10_000)
     agent = arms(1000)
     agent.ask(), agent.ask_batch(2)
     tracemalloc.start()

@@ -21,8 +21,8 @@ from ppts.model.reader import Free, ModelGraph, sizes
 from ppts.model.space import Space
 from ppts.model.structure import Dependence
 
-# One level's offsets, and all that is not in the largest plate, are moved as dense vectors.
-MAX_WIDTH, MAX_SHARED, MAX_DENSE = 128, 64, 1000
+# One level's offsets, and the shared variables, are moved as dense vectors.
+MAX_WIDTH, MAX_SHARED = 128, 64
 
 # Priors with one mode, and tails that HMC can cross.
 _POSITIVE = {
@@ -192,9 +192,7 @@ def _is_square(matrix: Variable) -> bool:
 
 def _is_tame(found: Plates, space: Space) -> bool:
     """Whether the dense parts are small, and the shared variables can make no second mode."""
-    *smaller, _ = found.plates
-    count = sum(sizes(free.raw for free in found.shared))
-    if count > MAX_SHARED or count + sum(p.size * p.width for p in smaller) > MAX_DENSE:
+    if sum(sizes(free.raw for free in found.shared)) > MAX_SHARED:
         return False
     if any(plate.width > MAX_WIDTH for plate in found.plates):
         return False

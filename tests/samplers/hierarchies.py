@@ -98,13 +98,21 @@ def crossed_cdfs(rows, users=60, items=8):
     readers = np.zeros((len(gram), 2))
     readers[0], readers[1, 1] = 1, 1
     logp, means, variances = np.empty((100, 100)), np.empty((100, 100, 2)), np.empty((100, 100, 2))
-    for i, j in np.ndindex(logp.shape):
-        scales = np.r_[1, [axis[j]] * items, [axis[i]] * users]
-        precision = np.eye(len(gram)) + scales * gram * scales[:, None]
-        vectors = np.c_[moment, readers] * scales[:, None]
-        products = vectors.T @ np.linalg.solve(precision, vectors)
-        logp[i, j] = (products[0, 0] - np.linalg.slogdet(precision)[1]) / 2
-        means[i, j], variances[i, j] = products[0, 1:], products.diagonal()[1:]
+    rest, counts = slice(items + 1), gram.diagonal()[items + 1 :]
+    for i, user_spread in enumerate(axis):
+        # The users' block is diagonal, so they are summed out first.
+        shrunk = user_spread**2 / (1 + user_spread**2 * counts)
+        loads = gram[rest, items + 1 :] * shrunk
+        left = gram[rest, rest] - loads @ gram[items + 1 :, rest]
+        pulled = moment[rest] - loads @ moment[items + 1 :]
+        own = shrunk @ moment[items + 1 :] ** 2 - np.log1p(user_spread**2 * counts).sum()
+        for j, item_spread in enumerate(axis):
+            scales = np.r_[1, [item_spread] * items]
+            precision = np.eye(items + 1) + scales * left * scales[:, None]
+            vectors = np.c_[pulled, readers[rest]] * scales[:, None]
+            products = vectors.T @ np.linalg.solve(precision, vectors)
+            logp[i, j] = (own + products[0, 0] - np.linalg.slogdet(precision)[1]) / 2
+            means[i, j], variances[i, j] = products[0, 1:], products.diagonal()[1:]
     prior = np.log(axis) / 2 - axis**2 / 2
     weights = np.exp((logp := logp + prior + prior[:, None]) - logsumexp(logp))
 

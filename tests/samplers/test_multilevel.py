@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import ppts
 from ppts.model.shared import Shared
-from ppts.samplers.multilevel import chain, sweeps
+from ppts.samplers.multilevel import chain, pilot, sweeps
 from ppts.samplers.multilevel.transport import Transport
 from tests.chance import agrees, calibrated, shares_agree, suite_level
 from tests.samplers.hierarchies import (
@@ -142,9 +142,11 @@ def crossed_rows(count):
     return {"user": user, "item": item, "y": rng.normal(mean, 0.5)}
 
 
-def crossed_follow(draws, rows):
+def crossed_follow(draws, rows, *sizes):
     values = [[d["user_spread"], d["item_spread"], d["mean"], d["by_item"][0]] for d in draws]
-    chances = [cdf(v) for cdf, v in zip(crossed_cdfs(rows), np.transpose(values), strict=True)]
+    chances = [
+        cdf(v) for cdf, v in zip(crossed_cdfs(rows, *sizes), np.transpose(values), strict=True)
+    ]
     return follows(np.transpose(chances), lambda chance: chance)
 
 
@@ -153,6 +155,19 @@ def test_crossed_effects_in_bulk(count):
     agent, rows = gaussian_crossed().clone(seed=0), crossed_rows(count)
     agent.observe(rows)
     assert crossed_follow([agent.ask({"user": 0}).draw for _ in range(1200)][::4], rows)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("strays", [0.0, 0.01, 1.0])
+def test_two_large_plates_from_nested_to_crossed(strays, monkeypatch):
+    monkeypatch.setattr(pilot, "_MAX_DENSE", 0)
+    rng = np.random.default_rng(0)
+    user = rng.integers(140, size=2000)
+    item = np.where(rng.random(2000) < strays, rng.integers(70, size=2000), user // 2)
+    mean = rng.normal(0, 0.6, 140)[user] + rng.normal(0.5, 0.4, 70)[item]
+    agent, rows = gaussian_crossed(140, 70).clone(seed=0), {"user": user, "item": item}
+    agent.observe(rows := rows | {"y": rng.normal(mean, 0.5)})
+    assert crossed_follow([agent.ask({"user": 0}).draw for _ in range(1200)][::4], rows, 140, 70)
 
 
 @pytest.mark.slow
@@ -262,6 +277,13 @@ def many_regions(shop, x, y):
     pm.Normal("sales", own[shop] + pm.StudentT("slope", 4) * x, 0.5, observed=y)
 
 
+def two_large_plates(shop, x, y):
+    day = pm.math.floor(100 * pm.math.abs(x)).astype(int) + shop
+    daily = pm.HalfNormal("between") * pm.Normal("daily", shape=400)
+    own = pm.Normal("own", pm.Normal("mean"), pm.HalfNormal("within"), shape=500)
+    pm.Normal("sales", own[shop] + daily[day % 400], 0.5, observed=y)
+
+
 @cache
 def shops(build):
     with pm.Model() as model:
@@ -271,7 +293,7 @@ def shops(build):
 
 
 builds = pytest.mark.parametrize(
-    "build", [correlated_slopes, nested_with_unknown_noise, many_regions]
+    "build", [correlated_slopes, nested_with_unknown_noise, many_regions, two_large_plates]
 )
 
 

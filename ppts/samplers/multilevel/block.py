@@ -7,6 +7,8 @@ from ppts.kernels.table import Table
 from ppts.model.predictor import Predictor
 from ppts.samplers.multilevel.joint import pair_up
 
+_NEARLY_NESTED = 1.5
+
 
 class Block:
     """Where a table's rows read the block. The plates lie first in it.
@@ -16,7 +18,9 @@ class Block:
     predictor : Predictor
     table : Table
     slots : list of array
-        Each row's slot, in each plate of the block and then in the largest.
+        Each row's slot in each plate.
+    joined : int
+        How many plates the block has.
     count : int
         The slots of the largest.
 
@@ -30,12 +34,16 @@ class Block:
         Of the standardised coefficients.
     spans : list of slice
         Each plate's columns in a design of the whole block.
-    layout : tuple
-        As `ppts.samplers.multilevel.joint` takes it.
+    layouts : list
+        As `ppts.samplers.multilevel.joint` takes them: the block's, and then that of each other
+        plate. That is None unless the rows nearly nest the largest plate in it.
     """
 
-    def __init__(self, predictor: Predictor, table: Table, slots: list[Array], count: int) -> None:
-        *own, largest = (each[: table.size] for each in slots)
+    def __init__(
+        self, predictor: Predictor, table: Table, slots: list[Array], joined: int, count: int
+    ) -> None:
+        *smaller, largest = (each[: table.size] for each in slots)
+        own = smaller[:joined]
         self.rows, self._shapes = table.size, predictor.shapes[: len(own)]
         self.design, linear = predictor.coefficient_design(table), predictor.coefficients[0]
         self.in_plates = column = 0
@@ -47,7 +55,14 @@ class Block:
         self.size = self.in_plates + len(linear)
         cells.append(np.tile(np.arange(self.in_plates, self.size), (table.size, 1)))
         self.places = np.r_[len(predictor.shared.start) + np.arange(self.in_plates), linear]
-        self.layout = pair_up(np.hstack(cells), largest, count, max(self.size, 1))
+        self.layouts = [pair_up(np.hstack(cells), largest, count, (1, self.size))]
+        for each, shape in zip(smaller[joined:], predictor.shapes[joined:], strict=False):
+            # A level whose rows lie under two of these is summed out as if it were two.
+            keys, split = np.unique(largest * shape[0] + each, return_inverse=True)
+            own_cells = shape[1] * each[:, None] + np.arange(shape[1])
+            nested = len(keys) <= _NEARLY_NESTED * count
+            self.layouts.append(pair_up(own_cells, split, len(keys), shape) if nested else None)
+        self.layouts.append(None)
 
     def split(self, offsets: Array) -> list[Array]:
         """Return each plate's offsets."""

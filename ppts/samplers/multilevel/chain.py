@@ -116,14 +116,14 @@ class Chain(Belief):
         return self._answer(np.resize(points, (count, points.shape[1])))
 
     def chains(self, draws: int, chains: int) -> tuple[Array, dict[str, Array]]:
-        if self._catch_up() and len(self._pilot.factor):
+        if self._catch_up() and self._pilot.size:
             return self.kept_chains(draws, chains, lambda points: points)
         return super().chains(draws, chains)
 
     def kept_chains(
         self, draws: int, chains: int, keep: Callable[[Array], Array]
     ) -> tuple[Array, dict[str, Array]]:
-        if not (self._catch_up() and len(self._pilot.factor)):
+        if not (self._catch_up() and self._pilot.size):
             return super().kept_chains(draws, chains, keep)
         points = np.empty((chains, draws, *keep(self.draws(1)[None]).shape[2:]))
         figures = np.empty((chains, draws, 4))
@@ -154,7 +154,7 @@ class Chain(Belief):
         """Move what a decision reads: the levels given by plate and candidate, or else all."""
         state, pooling = self._state, self._learned and self._pool
         self._learned, self.interrupted, self._uses = False, True, self._uses + 1
-        if not pooling or (self._uses > self._rows / _ROWS_PER_USE and len(self._pilot.factor)):
+        if not pooling or (self._uses > self._rows / _ROWS_PER_USE and self._pilot.size):
             return self._renew()
         for at, tracked in enumerate(state.groups.levels):
             slots = set() if levels is None else set(tracked.slots_of(levels[at]).tolist()) - {-1}
@@ -290,6 +290,6 @@ class Chain(Belief):
 
     def _burn_in(self) -> None:
         self._sweeper.restart(self._state, self._pilot, self.rng)
-        for _ in range(_BURN_IN if len(self._pilot.factor) else 2):
+        for _ in range(_BURN_IN if self._pilot.size else 2):
             self._sweeper.sweep(self._state, self._pilot, self.rng)
         self._renew()

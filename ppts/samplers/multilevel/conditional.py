@@ -1,6 +1,7 @@
 """Maps a plate's noise to its offsets by their Gaussian given the rest, and pulls gradients back.
 
-A *plate* here is ``(slots, design, offsets, noise)``. The ``sites`` are each row's slope and
+A ``block`` is the plate's design, the largest plate's, its offsets and its noise. The
+``sites`` are each row's slope and
 curvature, and its *gap* is how far the rest of its predictor lies from its anchor. A gradient in
 ``x`` is called ``of_x``.
 """
@@ -23,17 +24,23 @@ from ppts.samplers.multilevel.algebra import (
 
 @kernel
 def forward(
-    plate: Any, rows: Array, sites: Array, gaps: Array, predictors: Array, inverse: bool
-) -> tuple[float, Array, Array]:
-    """Set a plate's offsets from its noise, or the inverse, and add them to the predictors.
+    slots: Array,
+    block: Any,
+    rows: Array,
+    sites: Array,
+    gaps: Array,
+    predictors: Array,
+    inverse: bool,
+) -> tuple[float, Any]:
+    """Set the offsets from the noise, or the inverse, and add them to the predictors.
 
-    Returns their log prior with the Jacobian, their roots, and their whitened means.
+    Returns their log prior with the Jacobian, and what `backward` needs.
     """
-    slots, design, offsets, noise = plate
+    design, _, offsets, noise = block
     roots, means = gaussians(slots, design, len(offsets), rows, sites, gaps)
     logp = place(roots, means, offsets, noise, inverse)
     spread(rows, slots, design, 0, offsets, predictors)
-    return logp, roots, means
+    return logp, (roots, means)
 
 
 @summing
@@ -81,22 +88,23 @@ def place(roots: Array, means: Array, offsets: Array, noise: Array, inverse: boo
 
 @kernel
 def backward(
-    plate: Any,
+    slots: Array,
+    block: Any,
+    kept: Any,
     rows: Array,
     sites: Array,
     gaps: Array,
-    roots: Array,
-    means: Array,
+    of_noise: Array,
     of_predictors: Array,
     of_sites: Array,
-) -> tuple[Array, Array]:
-    """Pull gradients back through `forward`, and return those in the design and in the noise."""
-    slots, design, offsets, noise = plate
-    count, width = offsets.shape
-    of_noise = np.empty((count, width))
-    for j in range(count):
-        for a in range(width):
-            of_noise[j, a] = -offsets[j, a]
+    of_largest: Array,
+) -> Array:
+    """Pull gradients back through `forward`, adding to those given; return the one in its design.
+
+    ``of_noise`` comes in as the gradient of the offsets' prior.
+    """
+    (design, _, offsets, noise), (roots, means) = block, kept
+    width = offsets.shape[1]
     collect(rows, slots, design, 0, of_predictors, of_noise)
     of_sums, of_precisions = pull(roots, means, noise, of_noise)
     of_design = np.empty(design.shape)
@@ -114,7 +122,7 @@ def backward(
         of_sites[0, i] += of_value
         of_sites[1, i] += of_curvature - of_value * gaps[i]
         of_predictors[i] -= sites[1, i] * of_value
-    return of_design, of_noise
+    return of_design
 
 
 @summing

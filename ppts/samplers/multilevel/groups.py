@@ -100,8 +100,8 @@ class Groups:
     def block(self) -> Block:
         """How the rows read the effects that are transported together."""
         if not self._block or self._block.rows != self.table.size:
-            slots = [own.slots for own in (*self.levels[: self.joined], self.levels[-1])]
-            self._block = Block(self._predictor, self.table, slots, self.levels[-1].count)
+            slots, count = [own.slots for own in self.levels], self.levels[-1].count
+            self._block = Block(self._predictor, self.table, slots, self.joined, count)
         return self._block
 
     @property

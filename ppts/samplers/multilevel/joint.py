@@ -3,8 +3,8 @@
 Their precision is then a Schur complement. For Normal outcomes that makes the noise exactly
 standard and independent of the scales. Names are as in `ppts.samplers.multilevel.conditional`.
 
-The effects are one *block*, of which each row reads some ``cells``. A *pair* is a level of the
-largest plate and a cell that one of its rows reads.
+Each row reads some ``cells`` of the effects. They come in independent parts, so long as all the rows
+of a level of the largest plate read one part. A *pair* is such a level and a cell that it reads.
 """
 
 from typing import Any
@@ -16,10 +16,16 @@ from ppts.samplers.multilevel.algebra import colour, factorise, whiten
 from ppts.samplers.multilevel.conditional import gaussians, place, pull
 
 
-def pair_up(cells: Array, slots: Array, count: int, size: int) -> Any:
-    """Return the cells and slots with each one's pair, and each pair's cell and level's first."""
+def pair_up(cells: Array, slots: Array, count: int, shape: tuple[int, int]) -> Any:
+    """Lay out effects of so many parts of a width, for rows in ``count`` levels.
+
+    That is the cells and slots with each one's pair, each pair's cell in all and within its part,
+    and each level's first pair.
+    """
+    size = max(shape[0] * shape[1], 1)
     keys, pairs = np.unique(slots[:, None] * size + cells, return_inverse=True)
-    return cells, slots, pairs, keys % size, keys.searchsorted(size * np.arange(count + 1))
+    columns, starts = keys % size, keys.searchsorted(size * np.arange(count + 1))
+    return cells, slots, pairs, columns, columns % max(shape[1], 1), starts
 
 
 @kernel
@@ -32,16 +38,13 @@ def forward(
     predictors: Array,
     inverse: bool,
 ) -> tuple[float, Any]:
-    """Set the offsets from the noise, or the inverse, and add them to the predictors.
-
-    ``block`` is the design at the cells, the largest plate's design, the offsets and the noise.
-    Returns their log prior with the Jacobian, and what `backward` needs.
-    """
-    (cells, slots, pairs, columns, starts), (own, design, offsets, noise) = layout, block
+    """Do what `conditional.forward` does, with the design given at the cells."""
+    (cells, slots, pairs, columns, within, starts), (own, design, offsets, noise) = layout, block
     count, width, size = len(starts) - 1, design.shape[1], offsets.shape[1]
     level_roots, level_means = gaussians(slots, design, count, rows, sites, gaps)
     colour(level_roots, 0, level_means)
-    precision, mean = np.zeros((1, size, size)), np.zeros((1, size))
+    precisions, means = np.zeros((len(offsets), size, size)), np.zeros(offsets.shape)
+    precision, mean = precisions.reshape(offsets.size, size), means.reshape(offsets.size)
     # How far each level's mean falls as the cell of a pair rises.
     loads = np.zeros((len(columns), width))
     for i in range(len(rows)):
@@ -49,9 +52,9 @@ def forward(
         for a in range(width):
             gap += design[i, a] * level_means[slots[i], a]
         for e in range(own.shape[1]):
-            mean[0, cells[i, e]] += own[i, e] * (sites[0, i] - sites[1, i] * gap)
+            mean[cells[i, e]] += own[i, e] * (sites[0, i] - sites[1, i] * gap)
             for f in range(e + 1):
-                precision[0, cells[i, e], cells[i, f]] += sites[1, i] * own[i, e] * own[i, f]
+                precision[cells[i, e], within[pairs[i, f]]] += sites[1, i] * own[i, e] * own[i, f]
             for a in range(width):
                 loads[pairs[i, e], a] += sites[1, i] * own[i, e] * design[i, a]
     pair_roots = np.empty((len(columns), width, width))
@@ -65,16 +68,17 @@ def forward(
         for p in range(starts[j], starts[j + 1]):
             for a in range(width):
                 for r in range(starts[j], p + 1):
-                    precision[0, columns[p], columns[r]] -= loads[p, a] * loads[r, a]
+                    precision[columns[p], within[r]] -= loads[p, a] * loads[r, a]
     colour(pair_roots, 0, loads)
-    root = np.zeros((1, size, size))
-    factorise(precision, root, 0)
-    whiten(root, 0, mean)
-    logp = place(root, mean, offsets, noise, inverse)
+    roots = np.zeros(precisions.shape)
+    for j in range(len(roots)):
+        factorise(precisions, roots, j)
+    whiten(roots, 0, means)
+    logp, flat = place(roots, means, offsets, noise, inverse), offsets.reshape(offsets.size)
     for i in range(len(rows)):
         for e in range(own.shape[1]):
-            predictors[i] += own[i, e] * offsets[0, cells[i, e]]
-    return logp, (root, mean, loads, level_means)
+            predictors[i] += own[i, e] * flat[cells[i, e]]
+    return logp, (roots, means, loads, level_means)
 
 
 @kernel
@@ -82,6 +86,7 @@ def backward(
     layout: Any,
     block: Any,
     kept: Any,
+    rows: Array,
     sites: Array,
     gaps: Array,
     of_noise: Array,
@@ -89,17 +94,19 @@ def backward(
     of_sites: Array,
     of_design: Array,
 ) -> Array:
-    """Pull gradients back through `forward`, adding to those given; return the one in its design.
-
-    ``of_noise`` comes in as the gradient of the offsets' prior.
-    """
-    (cells, slots, pairs, columns, starts), (own, design, offsets, noise) = layout, block
-    root, mean, loads, level_means = kept
+    """Do what `conditional.backward` does; this also adds to the largest design's gradient."""
+    (cells, slots, pairs, columns, within, starts), (own, design, offsets, noise) = layout, block
+    roots, means, loads, level_means = kept
+    flat, of_flat = offsets.reshape(offsets.size), of_noise.reshape(offsets.size)
     count, width, reach = len(starts) - 1, design.shape[1], own.shape[1]
-    for i in range(len(gaps)):
+    for i in range(len(rows)):
         for e in range(reach):
-            of_noise[0, cells[i, e]] += own[i, e] * of_predictors[i]
-    of_sum, of_precision = pull(root, mean, noise, of_noise)
+            of_flat[cells[i, e]] += own[i, e] * of_predictors[i]
+    of_sums, of_precisions = pull(roots, means, noise, of_noise)
+    of_sum, of_precision = (
+        of_sums.reshape(len(flat)),
+        of_precisions.reshape(len(flat), noise.shape[1]),
+    )
     # The loads times the precision's gradient, those times the loads again, and times the sum's.
     once, twice = np.zeros(loads.shape), np.zeros((count, width, width))
     along = np.zeros((count, width))
@@ -108,13 +115,13 @@ def backward(
             for a in range(width):
                 total = 0.0
                 for r in range(starts[j], starts[j + 1]):
-                    total += of_precision[0, columns[p], columns[r]] * loads[r, a]
+                    total += of_precision[columns[p], within[r]] * loads[r, a]
                 once[p, a] = total
-                along[j, a] += loads[p, a] * of_sum[0, columns[p]]
+                along[j, a] += loads[p, a] * of_sum[columns[p]]
                 for b in range(width):
                     twice[j, a, b] += total * loads[p, b]
     of_own = np.empty(own.shape)
-    for i in range(len(gaps)):
+    for i in range(len(rows)):
         j, curvature, gap, of_value, of_curvature = slots[i], sites[1, i], gaps[i], 0.0, 0.0
         for a in range(width):
             gap += design[i, a] * level_means[j, a]
@@ -123,12 +130,12 @@ def backward(
         for e in range(reach):
             cell, bent = cells[i, e], 0.0
             for f in range(reach):
-                bent += of_precision[0, cell, cells[i, f]] * own[i, f]
+                bent += of_precision[cell, within[pairs[i, f]]] * own[i, f]
             for a in range(width):
                 bent -= once[pairs[i, e], a] * design[i, a]
-            of_value += own[i, e] * of_sum[0, cell]
+            of_value += own[i, e] * of_sum[cell]
             of_curvature += own[i, e] * bent
-            of_own[i, e] = of_predictors[i] * offsets[0, cell] + value * of_sum[0, cell]
+            of_own[i, e] = of_predictors[i] * flat[cell] + value * of_sum[cell]
             of_own[i, e] += 2 * curvature * bent
         for a in range(width):
             bent = 0.0

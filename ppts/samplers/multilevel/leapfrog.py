@@ -1,4 +1,6 @@
-"""Leapfrog steps of the shared variables, in which a scale can reach zero and come back.
+"""Split HMC steps of a position, in which a scale can reach zero and come back.
+
+Noise outside the factor's dense columns is nearly standard, so its motion is integrated exactly.
 
 On the log scale, a spread that may be near zero has a long tail, in which HMC makes a random walk.
 So such a coordinate moves as ``asinh(spread / pilot's spread)``, and bounces off zero.
@@ -26,62 +28,93 @@ class Trajectory:
     """
 
     def __init__(self, transport: Transport, pilot: Pilot, momentum: Array) -> None:
-        self._transport, self._factor, self._momentum = transport, pilot.factor, momentum
-        self._walled = pilot.state.predictor.vanishing
-        self._centres = pilot.state.shared[self._walled]
-        self.visit, self._place = transport.start, transport.start.position.copy()
-        self._place[self._walled] = np.arcsinh(np.exp(self._place[self._walled] - self._centres))
-        self._place[self._walled] *= _STRETCH
-        self._kick(0.0)
+        self._transport, self.visit = transport, transport.start
+        walled = pilot.state.predictor.vanishing
+        centre, place = pilot.position.copy(), self.visit.position.copy()
+        place[walled] = _STRETCH * np.arcsinh(np.exp(place[walled] - centre[walled]))
+        centre[walled] = _STRETCH * np.arcsinh(1)
+        phase = np.array([pilot.factor.solve(place - centre), momentum, place, 0 * place])
+        self._held = phase, centre, pilot.position, walled, *pilot.factor
+        self.energy = _kick(*self._held, self.visit.gradient, 0.0) - self.visit.logp
 
     def step(self, size: float) -> None:
-        """Take one leapfrog step."""
-        self._momentum += size / 2 * self._force
-        held = self._place, self._momentum, self._factor, self._walled, self._centres
-        self.visit = self._transport(_drift(*held, size))
-        self._kick(size / 2)
-
-    def _kick(self, size: float) -> None:
-        held = self._place, self._momentum, self._factor, self._walled
-        self._force, rest = _kick(*held, self.visit.gradient, size)
-        self.energy = rest - self.visit.logp
+        """Take one step."""
+        self.visit = self._transport(_drift(*self._held, size))
+        self.energy = _kick(*self._held, self.visit.gradient, size / 2) - self.visit.logp
 
 
 @kernel
 def _drift(
-    place: Array, momentum: Array, factor: Array, walled: Array, centres: Array, time: float
+    phase: Array,
+    centre: Array,
+    mode: Array,
+    walled: Array,
+    dense: Array,
+    columns: Array,
+    diagonal: Array,
+    time: float,
 ) -> Array:
-    """Move in straight lines between bounces, and return the position on the log scale."""
+    """Give half a kick, move for a time, and return the position on the log scale."""
+    standard, momentum, place, force = phase[0], phase[1], phase[2], phase[3]
+    cos, sin = np.cos(time), np.sin(time)
+    for i in range(len(place)):
+        momentum[i] += time / 2 * force[i]
+        if diagonal[i]:
+            standard[i], momentum[i] = (
+                cos * standard[i] + sin * momentum[i],
+                cos * momentum[i] - sin * standard[i],
+            )
     for _ in range(_MAX_BOUNCES):
-        speed, span, hit = np.dot(factor, momentum), time, -1
+        span, hit, push = time, -1, 0.0
         for i in walled:
-            if place[i] + span * speed[i] < 0:
-                span, hit = -place[i] / speed[i], i
-        for i in range(len(place)):
-            place[i] += span * speed[i]
+            height, speed, length = centre[i], 0.0, 0.0
+            for at, cell in enumerate(dense):
+                height += columns[i, at] * standard[cell]
+                speed += columns[i, at] * momentum[cell]
+                length += columns[i, at] ** 2
+            if speed < 0 and height + span * speed < 0:
+                span, hit, push = -height / speed, i, 2 * speed / length
+        for at, cell in enumerate(dense):
+            standard[cell] += span * momentum[cell]
+            momentum[cell] -= push * columns[hit, at]
         if hit < 0:
             break
-        time, push = time - span, 2 * speed[hit] / np.dot(factor[hit], factor[hit])
-        for i in range(len(momentum)):
-            momentum[i] -= push * factor[hit, i]
+        time -= span
+    for i in range(len(place)):
+        place[i] = centre[i] + diagonal[i] * standard[i]
+        for at, cell in enumerate(dense):
+            place[i] += columns[i, at] * standard[cell]
     position = place.copy()
-    for at, i in enumerate(walled):
-        position[i] = centres[at] + np.log(np.sinh(place[i] / _STRETCH)) if hit < 0 else np.nan
+    for i in walled:
+        position[i] = mode[i] + np.log(np.sinh(place[i] / _STRETCH)) if hit < 0 else np.nan
     return position
 
 
 @kernel
 def _kick(
-    place: Array, momentum: Array, factor: Array, walled: Array, gradient: Array, time: float
-) -> tuple[Array, float]:
-    """Apply the force; return it, and the energy of the momentum and the Jacobian."""
+    phase: Array,
+    centre: Array,
+    mode: Array,
+    walled: Array,
+    dense: Array,
+    columns: Array,
+    diagonal: Array,
+    gradient: Array,
+    time: float,
+) -> float:
+    """Find the force and apply it; return the energy of the momentum and the Jacobian."""
+    standard, momentum, place, force = phase[0], phase[1], phase[2], phase[3]
     gradient, energy = gradient.copy(), 0.0
     for i in walled:
         slope = np.tanh(place[i] / _STRETCH)
         gradient[i] = (gradient[i] - 1 + slope**2) / (slope * _STRETCH)
         energy += np.log(slope)
-    force = np.dot(gradient, factor)
-    for i in range(len(momentum)):
+    for i in range(len(place)):
+        force[i] = diagonal[i] * gradient[i] + standard[i] if diagonal[i] else 0.0
+    for i in range(len(place)):
+        for at, cell in enumerate(dense):
+            force[cell] += columns[i, at] * gradient[i]
+    for i in range(len(place)):
         momentum[i] += time * force[i]
         energy += momentum[i] ** 2 / 2
-    return force, energy
+    return energy

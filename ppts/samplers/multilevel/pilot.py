@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 
 from ppts.kernels.machine import Array
 from ppts.model.predictor import Predictor
+from ppts.samplers.multilevel.factor import Factor
 from ppts.samplers.multilevel.groups import Groups
 from ppts.samplers.multilevel.levels import PREDICTOR, newton
 from ppts.samplers.multilevel.probes import Probes
@@ -16,6 +17,8 @@ from ppts.samplers.multilevel.state import State
 from ppts.samplers.multilevel.transport import Transport, Visit
 
 _MAX_TURNS = 40
+# Each dense column costs a gradient in every fit.
+_MAX_DENSE = 300
 # A turn that gains less log density than this has moved by about one deviation at most.
 _SETTLED = 1.0
 
@@ -26,7 +29,9 @@ class Pilot:
     Attributes
     ----------
     state : State
-    factor : array
+    size : int
+        Of a position.
+    factor : Factor
         A root of the covariance of positions, as `ppts.samplers.multilevel.transport` has them.
     position : array
         The mode's.
@@ -39,12 +44,15 @@ class Pilot:
     def __init__(self, predictor: Predictor, groups: Groups, earlier: "Pilot | None") -> None:
         start = earlier.state.shared if earlier else predictor.shared.start
         self.state = State(predictor, groups, start)
-        size = len(start) + sum(offsets.size for offsets in self.state.offsets[:-1])
-        self.factor: Array = earlier.factor if earlier else np.eye(size)
-        self.position = np.zeros(size)
+        sizes = [offsets.size for offsets in self.state.offsets[:-1]]
+        self.size, outer = len(start) + sum(sizes), len(start) + sum(sizes[: groups.joined])
+        self.position = np.zeros(self.size)
         # The block's noise is standard, unless a plate outside it takes up its effects.
-        alone = groups.joined == len(groups.levels) - 1
-        self._fitted = np.setdiff1d(np.arange(size), groups.block.places if alone else [])
+        dense = np.setdiff1d(np.arange(outer), groups.block.places if outer == self.size else [])
+        self._middle = np.arange(outer, self.size)
+        if len(self._middle) <= _MAX_DENSE:
+            dense, self._middle = np.r_[dense, self._middle], self._middle[:0]
+        self.factor: Factor = earlier.factor if earlier else Factor.identity(self.size, dense)
 
     def climb(self, at: int, rows: Array, first: int, count: int) -> None:
         """Take some levels of a plate to their modes, and anchor their rows there."""
@@ -54,7 +62,7 @@ class Pilot:
 
     def fit(self, rng: np.random.Generator) -> bool:
         """Find the modes and the covariance again; False if the search did not settle."""
-        state, groups, settled = self.state, self.state.groups, not len(self.factor)
+        state, groups, settled = self.state, self.state.groups, not self.size
         for _ in range(_MAX_TURNS):
             for at, levels in enumerate(groups.levels):
                 self.climb(at, groups.every, 0, levels.count)
@@ -65,7 +73,7 @@ class Pilot:
             top, converged = self._maximise(transport)
             settled = top.logp - transport.start.logp < _SETTLED
             if settled or not converged:
-                settled &= self._fit_factor(transport, top)
+                settled &= self._fit_factor(transport, top, rng)
             state.move_to(top.shared, top.offsets)
             self.position = top.position
         self.probes = Probes(state, self.factor, rng)
@@ -76,9 +84,9 @@ class Pilot:
 
         def depth(step: Array) -> tuple[float, Array]:
             nonlocal best
-            visit = transport(start.position + self.factor @ step) if step.any() else start
+            visit = transport(start.position + self.factor.times(step)) if step.any() else start
             best = visit if visit.logp > best.logp else best
-            return min(start.logp - visit.logp, 1e300), -(visit.gradient @ self.factor)
+            return min(start.logp - visit.logp, 1e300), -self.factor.whiten(visit.gradient)
 
         if start.logp == -np.inf:
             return start, False
@@ -86,20 +94,20 @@ class Pilot:
         result = minimize(depth, 0 * start.position, jac=True, method="L-BFGS-B", options=options)
         return best, result.success
 
-    def _fit_factor(self, transport: Transport, top: Visit) -> bool:
+    def _fit_factor(self, transport: Transport, top: Visit, rng: np.random.Generator) -> bool:
         """Correct the factor by secants of the gradient; False if it was far off."""
-        if not len(fitted := self._fitted):
-            return True
-        # Half a deviation sees past a kink or a flat spot in the prior.
-        columns = self.factor[:, fitted]
-        visits = [transport(top.position + column / 2) for column in columns.T]
-        self.factor = self.factor.copy()
-        if any(lost := [visit.logp == -np.inf for visit in visits]):
-            self.factor[:, fitted] *= np.where(lost, 0.1, 1.0)
-            return False
-        secants = 2 * np.array([top.gradient - visit.gradient for visit in visits]) @ columns
-        values, vectors = np.linalg.eigh((secants + secants.T) / 2)
-        values = np.abs(values).clip(1e-2, 1e8)
-        # The symmetric root keeps each column nearest to what it was.
-        self.factor[:, fitted] = columns @ (vectors / np.sqrt(values)) @ vectors.T
-        return bool(values.min() > 0.1 and values.max() < 10)
+
+        def secant(step: Array) -> Array:
+            # Half a deviation sees past a kink or a flat spot in the prior.
+            visit = transport(top.position + step / 2)
+            return (top.gradient - visit.gradient) * (2 if visit.logp > -np.inf else np.nan)
+
+        def curvature(steps: Array) -> Array:
+            return np.transpose([secant(step) for step in steps.T])
+
+        before, near = self.factor.diagonal[self._middle], True
+        if len(self._middle):
+            self.factor = self.factor.rescaled(curvature, self._middle, rng)
+        if len(self.factor.dense):
+            self.factor, near = self.factor.refitted(curvature)
+        return near and bool((self.factor.diagonal[self._middle] < 5 * before).all())

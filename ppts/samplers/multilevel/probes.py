@@ -6,6 +6,7 @@ import numpy as np
 
 from ppts.kernels.machine import Array, kernel
 from ppts.samplers.multilevel.algebra import colour, whiten
+from ppts.samplers.multilevel.factor import Factor
 from ppts.samplers.multilevel.levels import PREDICTOR
 from ppts.samplers.multilevel.state import State
 from ppts.samplers.multilevel.transport import Transport
@@ -19,7 +20,7 @@ class Probes:
     The shifts follow new rows as the members of an ensemble Kalman filter do.
     """
 
-    def __init__(self, pilot: State, factor: Array, rng: np.random.Generator) -> None:
+    def __init__(self, pilot: State, factor: Factor, rng: np.random.Generator) -> None:
         self._pilot, size = pilot, len(pilot.shared)
         self._shared = np.empty((_COUNT * bool(size), size))
         self._shifts = [np.zeros((len(self._shared), *offsets.shape)) for offsets in pilot.offsets]
@@ -27,9 +28,9 @@ class Probes:
             return
         transport = Transport(pilot, pilot)
         # The smaller plates follow the shared variables, and add no noise of their own.
-        basis = factor @ np.linalg.qr(factor[:size].T)[0]
+        basis = np.linalg.qr(factor.rows(size).T)[0]
         for probe, step in enumerate(rng.standard_normal((_COUNT, size)) @ basis.T):
-            visit = transport(transport.start.position + step)
+            visit = transport(transport.start.position + factor.times(step))
             self._shared[probe] = visit.shared
             for shifts, own, start in zip(self._shifts, visit.offsets, pilot.tracked, strict=True):
                 shifts[probe, : len(own)] = own - start

@@ -68,16 +68,16 @@ class Sweeper:
         """Move everything once."""
         for at in range(len(state.offsets)):
             self.move_levels(state, at, rng, care=3 if rng.random() < _CAREFUL_SHARE else 1)
-        if len(pilot.factor):
+        if pilot.size:
             self._measure(self._move_shared(state, pilot, rng), pilot)
 
     def restart(self, state: State, pilot: Pilot, rng: np.random.Generator) -> None:
         """Put a state at a draw of the pilot's Gaussians, and tune as from the start."""
         self._age, self._last = 0, pilot.position[: len(self._last)]
         state.move_to(pilot.state.shared, pilot.state.tracked)
-        if len(pilot.factor):
+        if pilot.size:
             transport = Transport(state, pilot.state)
-            step = pilot.factor @ rng.standard_normal(len(pilot.factor))
+            step = pilot.factor.times(rng.standard_normal(pilot.size))
             visit = transport(transport.start.position + step)
             # Up a wall that the Gaussian does not know of, the mode is the better start.
             if visit.logp > transport.start.logp - 5 - len(step):
@@ -114,7 +114,7 @@ class Sweeper:
         step = self.step * rng.uniform(0.8, 1.2) * (_CAREFUL_STEP if careful else 1)
         duration = _QUARTER_TURN * rng.uniform(0.8, 1.5)
         steps = min(max(round(duration / step), 1), _MAX_STEPS)
-        momentum = rng.standard_normal(len(pilot.factor))
+        momentum = rng.standard_normal(pilot.size)
         trajectory = Trajectory(Transport(state, pilot.state), pilot, momentum)
         start, position = trajectory.energy, trajectory.visit.position
         for _ in range(steps):
@@ -139,7 +139,7 @@ class Sweeper:
     def _measure(self, position: Array, pilot: Pilot) -> None:
         """Track each coordinate's correlation by its squared jumps, in the pilot's deviations."""
         head = slice(len(self._last))
-        widths = np.linalg.norm(pilot.factor[head], axis=1)
+        widths = pilot.factor.diagonal[head] + np.linalg.norm(pilot.factor.columns[head], axis=1)
         place, jump = (
             (position - pilot.position)[head] / widths,
             (position[head] - self._last) / widths,

@@ -6,7 +6,7 @@ neither funnel remains (Papaspiliopoulos, Roberts and Sköld, 2007; Tan, 2021). 
 bijection however poor the sites are, so they affect only the mixing.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,11 +29,21 @@ class Visit(NamedTuple):
     offsets: list[Array]
 
 
+class _Stage(NamedTuple):
+    """Some effects: what maps them, and how far the later ones take each row from its anchor."""
+
+    mapping: Any
+    layout: Any
+    later: Array
+    noise: Array
+
+
 class Transport:
     """The density of positions, with the largest plate's noise held where a state has it.
 
-    The smallest plates and the shared coefficients come first, as one block. Each other plate is
-    conditioned on the smaller ones, and takes the larger ones at their ``pilot`` effects.
+    The smallest plates and the shared coefficients come first, as one block, and then each other
+    plate given those before it. The largest plate is summed out where that is cheap. Otherwise the
+    later plates are taken at their ``pilot`` effects.
 
     Attributes
     ----------
@@ -42,27 +52,35 @@ class Transport:
     """
 
     def __init__(self, state: State, pilot: State) -> None:
-        self._state, self._block, groups = state, state.groups.block, state.groups
-        self._anchors, self._joined = groups.anchors[: groups.table.size], groups.joined
-        effects = [pilot.effects(at) for at in range(self._joined, len(state.offsets))]
-        self._middle = sum(effects[:-1], -self._anchors)
-        self._later = [sum(effects[at + 1 :], -self._anchors) for at in range(len(effects))]
-        self._noise = [np.empty_like(offsets) for offsets in state.tracked[self._joined :]]
-        self.start = self._visit(state.shared, np.empty((1, self._block.size)), state.tracked)
+        self._state, groups = state, state.groups
+        self._block, self._anchors = groups.block, groups.anchors[: groups.table.size]
+        others, self._stages = range(groups.joined, len(groups.levels)), []
+        shapes = [(1, self._block.size), *(state.tracked[at].shape for at in others)]
+        for layout, at, shape in zip(
+            self._block.layouts, [others[0] - 1, *others], shapes, strict=True
+        ):
+            later = range(at + 1, others.stop - bool(layout))
+            rest = sum(map(pilot.effects, later), -self._anchors), np.empty(shape)
+            how = (joint, layout) if layout else (conditional, groups.levels[at].slots)
+            self._stages.append(_Stage(*how, *rest))
+        linear, centres, scales = state.predictor.coefficients
+        first = *state.tracked[: groups.joined], (state.shared[linear] - centres) / scales
+        offsets = [np.concatenate(first, None)[None], *(state.tracked[at].copy() for at in others)]
+        self.start = self._visit(state.shared, offsets, True)
 
     def __call__(self, position: Array) -> Visit:
         """Return the density at a position; it is minus infinity where it cannot be computed."""
         count, at = len(self._state.shared), len(self._state.shared) + self._block.in_plates
-        for noise in self._noise[:-1]:
-            noise.ravel()[:] = position[at : (at := at + noise.size)]
-        return self._visit(position[:count], position[None, self._block.places], None)
+        self._stages[0].noise[0] = position[self._block.places]
+        for stage in self._stages[1:-1]:
+            stage.noise.ravel()[:] = position[at : (at := at + stage.noise.size)]
+        return self._visit(position[:count], [np.empty_like(s.noise) for s in self._stages], False)
 
     @np.errstate(all="ignore")
-    def _visit(self, head: Array, noise: Array, given: list[Array] | None) -> Visit:
-        state, groups, block, joined = self._state, self._state.groups, self._block, self._joined
-        predictor, rows, inverse = state.predictor, groups.every, given is not None
+    def _visit(self, head: Array, offsets: list[Array], inverse: bool) -> Visit:
+        state, groups, block = self._state, self._state.groups, self._block
+        predictor, rows, shared = state.predictor, groups.every, head.copy()
         linear, centres, scales = predictor.coefficients
-        shared, offsets = head.copy(), np.empty_like(noise)
         shared[linear] = centres
         predictors, designs, _ = predictor.parts(shared, groups.table)
         likelihood = state.likelihood(shared)
@@ -70,52 +88,42 @@ class Transport:
             sites = likelihood_at(likelihood, rows, self._anchors)[1:]
         else:
             sites = state.terms[SITE_SLOPE : SITE_CURVATURE + 1, : len(rows)].copy()
+        designs[: groups.joined] = [np.concatenate([*designs[: groups.joined], block.design], 1)]
 
-        if given is not None:
-            offsets[0] = np.concatenate([*given[:joined], (head[linear] - centres) / scales], None)
-        first = np.hstack([*designs[:joined], block.design]), designs[-1], offsets, noise
-        gaps = predictors + self._middle
-        logp, kept = joint.forward(block.layout, first, rows, sites, gaps, predictors, inverse)
-        tape = []
-        for at, (own, later) in enumerate(zip(self._noise, self._later, strict=True), joined):
-            placed = np.empty_like(own) if given is None else given[at].copy()
-            entry = (
-                (groups.levels[at].slots, designs[at], placed, own),
-                rows,
-                sites,
-                predictors + later,
+        logp, tape = 0.0, []
+        for stage, design, own in zip(self._stages, designs, offsets, strict=True):
+            parts, gaps = (design, designs[-1], own, stage.noise), predictors + stage.later
+            term, kept = stage.mapping.forward(
+                stage.layout, parts, rows, sites, gaps, predictors, inverse
             )
-            term, *rest = conditional.forward(*entry, predictors, inverse)
             logp += term
-            tape.append((*entry, *rest))
+            tape.append((stage.layout, parts, kept, rows, sites, gaps))
         logps, of_predictors, _ = likelihood_at(likelihood, rows, predictors)
-        found, standard = shared.copy(), offsets[0, block.in_plates :]
+        found, standard = shared.copy(), offsets[0][0, block.in_plates :]
         found[linear] += scales * standard
         log_prior, gradient = predictor.shared.prior(found)
         # The coefficients have their own prior, in place of the Gaussian that shaped the map.
         logp += logps.sum() + log_prior + standard @ standard / 2
 
-        of_sites, of_block = np.zeros_like(sites), -offsets
-        of_block[0, block.in_plates :] = scales * gradient[linear]
-        back = [conditional.backward(*entry, of_predictors, of_sites) for entry in tape[::-1]]
-        of_designs, of_noise = zip(*back[::-1], strict=True)
-        gradients = of_block, of_predictors, of_sites, of_designs[-1]
-        of_own = joint.backward(block.layout, first, kept, sites, gaps, *gradients)
+        of_noise, of_sites = [-own for own in offsets], np.zeros(sites.shape)
+        of_noise[0][0, block.in_plates :] = scales * gradient[linear]
+        of_designs = list(designs)
+        for at in range(len(tape) - 1, -1, -1):
+            gradients = of_noise[at], of_predictors, of_sites, of_designs[-1]
+            of_designs[at] = self._stages[at].mapping.backward(*tape[at], *gradients)
         if len(linear) < len(shared):
-            of_linear = (
-                of_predictors,
-                *(of_own[:, span].copy() for span in block.spans),
-                *of_designs,
-            )
-            given_rows = predictors, self._anchors, *of_sites, *of_linear
-            gradient += predictor.pull_back(shared, groups.table, *given_rows)
-        gradient = np.concatenate([gradient, of_block[0, : block.in_plates], *of_noise[:-1]], None)
-        position = np.concatenate([shared, noise[0, : block.in_plates], *self._noise[:-1]], None)
-        gradient[linear], position[linear] = (
-            of_block[0, block.in_plates :],
-            noise[0, block.in_plates :],
-        )
+            of_designs[:1] = [of_designs[0][:, span].copy() for span in block.spans]
+            given = predictors, self._anchors, *of_sites, of_predictors, *of_designs
+            gradient += predictor.pull_back(shared, groups.table, *given)
+        gradient = self._as_position(gradient, of_noise)
         if not np.isfinite(logp + gradient.sum()):
             logp, gradient = -np.inf, np.zeros_like(gradient)
-        placed_all = [*block.split(offsets[0]), *(entry[0][2] for entry in tape)]
-        return Visit(position, logp, gradient, found, placed_all)
+        position = self._as_position(shared, [stage.noise for stage in self._stages])
+        return Visit(position, logp, gradient, found, [*block.split(offsets[0][0]), *offsets[1:]])
+
+    def _as_position(self, head: Array, by_stage: list[Array]) -> Array:
+        flat = np.concatenate(
+            [head, by_stage[0][0, : self._block.in_plates], *by_stage[1:-1]], None
+        )
+        flat[self._block.places] = by_stage[0][0]
+        return flat

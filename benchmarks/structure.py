@@ -9,7 +9,7 @@ import sys
 import time
 from functools import partial
 
-from benchmarks.rounds import ROUNDS, arms_model, report  # isort: skip (it sets the threads)
+from benchmarks import rounds  # isort: skip (it sets the threads)
 
 import numpy as np
 import pymc as pm
@@ -17,6 +17,7 @@ from scipy import sparse
 from scipy.special import expit
 
 import ppts
+from benchmarks.rounds import ROUNDS, arms_model, report
 
 STAGES = range(500, ROUNDS, 1000)
 
@@ -30,8 +31,8 @@ def seconds(call, *arguments):
 def whole_run(agent, respond, contexts=None):
     """Return the seconds a round, and the agent that played. Compilation is left out."""
 
-    def play(player, rounds):
-        for t in range(rounds):
+    def play(player, count):
+        for t in range(count):
             decision = player.ask(contexts and contexts[t])
             player.tell(decision, respond(decision))
 
@@ -211,8 +212,38 @@ def history(rng):
     report("nutpie", ours, theirs, 2)
 
 
+def dense(rng):
+    """One logistic regression, 50 new candidates a round, over the first 300 rounds."""
+    from bayesianbandits import BayesianGLM
+
+    for size in 100, 1000:
+        x = rng.normal(size=(300, 50, size)) / np.sqrt(size)
+        clicks = 1.0 * (rng.logistic(size=(300, 50)) < x @ rng.normal(size=size))
+        agent = ppts.Agent(rounds.logistic_model(size), {"x": x[0]}, seed=0)
+        rounds.play(agent.clone(), clicks[:20], x)
+        print(f"  {size:,} coefficients")
+        ours, theirs = rounds.play(agent, clicks, x), rounds.play_learner(BayesianGLM(), clicks, x)
+        report("bayesianbandits", ours, theirs, 2)
+
+
+def spike(rng):
+    """Spike and slab on 100 features, beside a Normal learner, over the first 1,000 rounds."""
+    from bayesianbandits import NormalRegressor
+
+    with pm.Model() as model:
+        features, y = pm.Data("x", np.empty((0, 100))), pm.Data("y", np.empty(0))
+        beta = pm.Bernoulli("active", 0.05, shape=100) * pm.Normal("size", shape=100)
+        pm.Normal("response", features @ beta, 1, observed=y)
+    x = rng.normal(size=(1000, 50, 100))
+    outcomes = x[..., :5] @ rng.normal(size=5) + rng.normal(size=(1000, 1))
+    agent = ppts.Agent(model, {"x": x[0]}, seed=0)
+    rounds.play(agent.clone(), outcomes[:20], x)
+    theirs = rounds.play_learner(NormalRegressor(alpha=1.0, beta=1.0), outcomes, x)
+    report("bayesianbandits", rounds.play(agent, outcomes, x), theirs, 1)
+
+
 if __name__ == "__main__":
-    for workload in separate, hierarchy, crossed, shops, history:
+    for workload in separate, hierarchy, crossed, shops, dense, spike, history:
         if workload.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             print(workload.__doc__, flush=True)
             workload(np.random.default_rng(0))

@@ -3,8 +3,8 @@
 Their precision is then a Schur complement. For Normal outcomes that makes the noise exactly
 standard and independent of the scales. Names are as in `ppts.samplers.multilevel.conditional`.
 
-Each row reads some ``cells`` of the effects. They come in independent parts, so long as all the rows
-of a level of the largest plate read one part. A *pair* is such a level and a cell that it reads.
+Each row reads some ``cells`` of the effects. These come in parts, and all the rows of a level of
+the largest plate must read one part. A *pair* is such a level and a cell that it reads.
 """
 
 from typing import Any

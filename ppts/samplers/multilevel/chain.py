@@ -17,7 +17,7 @@ from ppts.model import CompiledModel
 from ppts.model.predictor import Predictor
 from ppts.samplers.base import Belief, Stats
 from ppts.samplers.multilevel.groups import FORGOTTEN, Groups
-from ppts.samplers.multilevel.levels import PREDICTOR
+from ppts.samplers.multilevel.levels import PREDICTOR, leverage
 from ppts.samplers.multilevel.pilot import Pilot
 from ppts.samplers.multilevel.points import Points, PriorDraw
 from ppts.samplers.multilevel.probes import no_news, squared_shift
@@ -244,10 +244,8 @@ class Chain(Belief):
         """Move a row's level if it lags, and say whether every row still has a density."""
         state, pilot, groups = self._state, self._pilot.state, self._state.groups
         slot, width = groups.levels[at].slots[place], self._predictor.widths[at]
-        whitened = pilot.roots[at][slot] @ pilot.designs[at][place]
-        lags = self._lags[at][slot]
-        lags += news * (whitened @ whitened)
-        since_anchored, since_moved = lags.tolist()
+        lags, lag = self._lags[at][slot], news * leverage(pilot.plates[at], place)
+        lags[0], lags[1] = since_anchored, since_moved = lags[0] + lag, lags[1] + lag
         if not since_anchored < _UNANCHORED * width:
             self._pilot.climb(at, rows := groups.levels[at].rows_of(slot), slot, 1)
             pilot.refresh(rows)

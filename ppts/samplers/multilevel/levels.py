@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ppts.kernels.machine import Array, evaluate, kernel
+from ppts.kernels.machine import Array, evaluate, inner, kernel
 from ppts.samplers.multilevel.algebra import (
     add_squares,
     collect,
@@ -47,7 +47,26 @@ def likelihood_at(likelihood: Any, rows: Array, predictors: Array) -> Array:
 
 
 @kernel
-def refresh_rows(likelihood: Any, rows: Array, terms: Array, anchors: Array) -> Array:
+def refresh(likelihood: Any, plates: Any, rows: Array, terms: Array, anchors: Array) -> None:
+    """Recompute rows' terms, and with them the precisions and roots of their levels."""
+    changes = _refresh_rows(likelihood, rows, terms, anchors)
+    for plate in plates:
+        _refresh_levels(plate, rows, changes)
+
+
+@kernel
+def leverage(plate: Any, row: int) -> float:
+    """Return the variance that a row's level gives its predictor."""
+    slots, design, _, _, roots = plate
+    whitened, total = design[row : row + 1].copy(), 0.0
+    whiten(roots, slots[row], whitened)
+    for a in range(design.shape[1]):
+        total += whitened[0, a] ** 2
+    return total
+
+
+@inner
+def _refresh_rows(likelihood: Any, rows: Array, terms: Array, anchors: Array) -> Array:
     """Recompute rows' terms, and return the changes in their sites' curvatures."""
     predictors, changes = np.empty(len(rows)), np.empty(len(rows))
     for i in range(len(rows)):
@@ -65,8 +84,8 @@ def refresh_rows(likelihood: Any, rows: Array, terms: Array, anchors: Array) -> 
     return changes
 
 
-@kernel
-def refresh_levels(plate: Any, rows: Array, changes: Array) -> None:
+@inner
+def _refresh_levels(plate: Any, rows: Array, changes: Array) -> None:
     """Bring the precisions and roots of some rows' levels in line with changes in curvature."""
     slots, design, _, precisions, roots = plate
     add_squares(rows, slots, design, 0, changes, precisions)

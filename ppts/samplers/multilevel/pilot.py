@@ -57,7 +57,7 @@ class Pilot:
     def climb(self, at: int, rows: Array, first: int, count: int) -> None:
         """Take some levels of a plate to their modes, and anchor their rows there."""
         state = self.state
-        newton(state.likelihood(), state.plate(at), rows, first, count, state.terms)
+        newton(state.likelihood(), state.plates[at], rows, first, count, state.terms)
         state.groups.anchors[rows] = state.terms[PREDICTOR, rows]
 
     def fit(self, rng: np.random.Generator) -> bool:

@@ -86,7 +86,9 @@ class Points:
     def _tracked(self, state: State, at: int, slots: Array | None = None) -> Patch:
         levels = state.groups.levels[at]
         some = slice(levels.count) if slots is None else slots
-        return self._assembly.offset_cells[at][levels.ids[some]], state.offsets[at][some].copy()
+        return self._assembly.offset_cells[at].take(levels.ids[some], axis=0), state.offsets[at][
+            some
+        ].copy()
 
 
 def _whole(assembly: Assembly, patches: list[Patch], rng: np.random.Generator) -> Array:

@@ -23,7 +23,7 @@ class Probes:
     def __init__(self, pilot: State, factor: Factor, rng: np.random.Generator) -> None:
         self._pilot, size = pilot, len(pilot.shared)
         self._shared = np.empty((_COUNT * bool(size), size))
-        self._shifts = [np.zeros((len(self._shared), *offsets.shape)) for offsets in pilot.offsets]
+        self._shifts = tuple(np.zeros((len(self._shared), *own.shape)) for own in pilot.offsets)
         if not size:
             return
         transport = Transport(pilot, pilot)
@@ -44,17 +44,12 @@ class Probes:
             return no_news()
         pilot, linear = self._pilot, self._pilot.predictor.linear
         parts = linear(self._shared, pilot.predictor.cells, row)
-        gaps, start = parts[:, 0] - pilot.terms[PREDICTOR, place], 1
-        for at, shifts in enumerate(self._shifts):
-            start = _add_effects(pilot.plate(at), place, shifts, parts, start, gaps)
-        left, (logp, slope, curvature) = gaps.copy(), pilot.own_terms(row, place)
-        for at, shifts in enumerate(self._shifts):
-            _absorb(pilot.plate(at), place, shifts, curvature, left)
-        # The score is along the gaps as they are without the row.
-        scores = slope * (left if row[-1] < 0 else gaps)
+        logp, slope, curvature = pilot.own_terms(row, place)
+        own = pilot.terms[PREDICTOR, place], slope, curvature, row[-1] < 0
+        news = _absorb(pilot.plates, self._shifts, place, parts, *own)
         if pilot.predictor.reads_shared:
-            scores += [pilot.own_terms(row, place, shared)[0] - logp for shared in self._shared]
-        return np.append(scores, abs(curvature * (gaps @ left)) / _COUNT)
+            news[:-1] += [pilot.own_terms(row, place, shared)[0] - logp for shared in self._shared]
+        return news
 
 
 def no_news() -> Array:
@@ -68,26 +63,36 @@ def squared_shift(news: Array) -> float:
 
 
 @kernel
-def _add_effects(
-    plate: Any, place: int, shifts: Array, parts: Array, start: int, gaps: Array
-) -> int:
-    slots, design, offsets, _, _ = plate
-    slot, width = slots[place], design.shape[1]
-    for probe in range(len(gaps)):
-        for a in range(width):
-            gaps[probe] += parts[probe, start + a] * (offsets[slot, a] + shifts[probe, slot, a])
-    return start + width
-
-
-@kernel
-def _absorb(plate: Any, place: int, shifts: Array, curvature: float, gaps: Array) -> None:
-    """Shift a row's level so as to close part of each gap in its predictor."""
-    slots, design, _, _, roots = plate
-    gain, slot = design[place : place + 1].copy(), slots[place]
-    whiten(roots, slot, gain)
-    colour(roots, slot, gain)
-    for probe in range(len(gaps)):
-        pull = curvature * gaps[probe]
-        for a in range(design.shape[1]):
-            shifts[probe, slot, a] -= pull * gain[0, a]
-            gaps[probe] -= pull * gain[0, a] * design[place, a]
+def _absorb(
+    plates: Any,
+    shifts: Any,
+    place: int,
+    parts: Array,
+    predictor: float,
+    slope: float,
+    curvature: float,
+    leaving: bool,
+) -> Array:
+    """Shift a row's levels to close part of each probe's gap in its predictor; give its news."""
+    news = np.zeros(len(parts) + 1)
+    for probe in range(len(parts)):
+        gap, column = parts[probe, 0] - predictor, 1
+        for at in range(len(plates)):
+            slots, design, offsets, _, _ = plates[at]
+            for a in range(design.shape[1]):
+                offset = offsets[slots[place], a] + shifts[at][probe, slots[place], a]
+                gap += parts[probe, column] * offset
+                column += 1
+        left = gap
+        for at in range(len(plates)):
+            slots, design, _, _, roots = plates[at]
+            gain, pull = design[place : place + 1].copy(), curvature * left
+            whiten(roots, slots[place], gain)
+            colour(roots, slots[place], gain)
+            for a in range(design.shape[1]):
+                shifts[at][probe, slots[place], a] -= pull * gain[0, a]
+                left -= pull * gain[0, a] * design[place, a]
+        # The score is along the gap as it is without the row.
+        news[probe] = slope * (left if leaving else gap)
+        news[-1] += abs(curvature * gap * left) / len(parts)
+    return news

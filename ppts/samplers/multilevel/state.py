@@ -13,8 +13,7 @@ from ppts.samplers.multilevel.levels import (
     SITE_CURVATURE,
     TERMS,
     likelihood_at,
-    refresh_levels,
-    refresh_rows,
+    refresh,
 )
 
 
@@ -38,6 +37,9 @@ class State:
         self.offsets = [np.zeros(shape) for shape in shapes]
         self.precisions = [np.zeros((count, width, width)) for count, width in shapes]
         self.roots = [np.tile(np.eye(width), (count, 1, 1)) for count, width in shapes]
+        slots = [own.slots for own in groups.levels]
+        parts = slots, self.designs, self.offsets, self.precisions, self.roots
+        self.plates = tuple(zip(*parts, strict=True))
         self.move_to(shared, self.tracked)
 
     @property
@@ -61,11 +63,6 @@ class State:
         address, shared, *_, columns = self.likelihood(shared)
         predictors, first = self.terms[PREDICTOR, place : place + 1], self.groups.one(0)
         return likelihood_at((address, shared, row, 1, columns), first, predictors)[:, 0].tolist()
-
-    def plate(self, at: int) -> Any:
-        """Return a plate as the kernels take it."""
-        slots = self.groups.levels[at].slots
-        return slots, self.designs[at], self.offsets[at], self.precisions[at], self.roots[at]
 
     def effects(self, at: int) -> Array:
         """Return what a plate adds to each row's predictor."""
@@ -98,6 +95,4 @@ class State:
 
     def refresh(self, rows: Array) -> None:
         """Follow a change in some rows' weights, anchors or predictors."""
-        changes = refresh_rows(self.likelihood(), rows, self.terms, self.groups.anchors)
-        for at in range(len(self.designs)):
-            refresh_levels(self.plate(at), rows, changes)
+        refresh(self.likelihood(), self.plates, rows, self.terms, self.groups.anchors)

@@ -163,7 +163,7 @@ def redraw(
 def _move(
     state: State, at: int, rows: Array, first: int, count: int, steps: int, rng: np.random.Generator
 ) -> int:
-    plate = state.plate(at)
+    plate = state.plates[at]
     state.note(at, first, count)
     noise = rng.standard_normal((count, plate[1].shape[1])), rng.standard_exponential(count)
     held = state.terms, state.groups.anchors

@@ -60,9 +60,9 @@ class Transport:
             self._block.layouts, [others[0] - 1, *others], shapes, strict=True
         ):
             later = range(at + 1, others.stop - bool(layout))
-            rest = sum(map(pilot.effects, later), -self._anchors), np.empty(shape)
-            how = (joint, layout) if layout else (conditional, groups.levels[at].slots)
-            self._stages.append(_Stage(*how, *rest))
+            mapping, layout = (joint, layout) if layout else (conditional, groups.levels[at].slots)
+            gaps = sum(map(pilot.effects, later), -self._anchors)
+            self._stages.append(_Stage(mapping, layout, gaps, np.empty(shape)))
         linear, centres, scales = state.predictor.coefficients
         first = *state.tracked[: groups.joined], (state.shared[linear] - centres) / scales
         offsets = [np.concatenate(first, None)[None], *(state.tracked[at].copy() for at in others)]

@@ -74,11 +74,18 @@ class MCMC(Sampler):
 def blocks_of(model: CompiledModel) -> Blocks | None:
     """Return the separate blocks that MCMC will give a population each, if any."""
     space = model.space
-    # One population is quicker for a few arms, until a second variable may give each a funnel.
-    if (space.raw_size <= SMALL and len(space.free) == 1) or space.raw_size > MAX_UNSTRUCTURED:
+    # One population is quicker for a few arms, unless a second variable may give each a funnel.
+    if space.raw_size <= SMALL and (len(space.free) == 1 or _is_log_concave(model)):
+        return None
+    if space.raw_size > MAX_UNSTRUCTURED:
         return None
     blocks = model.blocks
-    return None if blocks and len(blocks) > FEW_BLOCKS and structure_of(model) else blocks
+    many = blocks and len(blocks) > FEW_BLOCKS and space.raw_size > SMALL
+    return None if many and _is_log_concave(model) else blocks
+
+
+def _is_log_concave(model: CompiledModel) -> bool:
+    return bool(model.multilevel and not model.multilevel.shared.raws)
 
 
 def structure_of(model: CompiledModel) -> Predictor | None:

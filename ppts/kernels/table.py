@@ -1,5 +1,6 @@
 """Rows of numbers, stored the way compiled functions read them."""
 
+import math
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from itertools import accumulate
@@ -86,6 +87,19 @@ def _scatter(rows: Array, data: Array, first: Array, stride: Array, start: int) 
             data[first[j] + (start + i) * stride[j]] = rows[i, j]
 
 
+@kernel
+def _add_if_equal(
+    rows: Array, position: int, data: Array, first: Array, stride: Array, place: int
+) -> float:
+    """Add a row's weight to a held one and return the sum; NaN if their other cells differ."""
+    for j in range(len(first) - 1):
+        held, given = data[first[j] + place * stride[j]], rows[position, j]
+        if held != given and (held == held or given == given):
+            return np.nan
+    data[first[-1] + place] += rows[position, -1]
+    return data[first[-1] + place]
+
+
 @cache
 def _blocks(widths: tuple[int, ...]) -> dict[int, int]:
     return dict(zip(accumulate(widths, initial=0), widths, strict=False))
@@ -116,20 +130,22 @@ class MergedTable(Table):
         """Add weighted rows; a negative weight takes a row away."""
         fresh: list[int] = []
         emptied = []
-        for position, row in enumerate(rows):
-            cells = row[:-1].tobytes()
-            place = self._places.get(hash(cells), self.size)
-            if place < self.size and self.row(place)[:-1].tobytes() == cells:
-                weight = self.weights[place] = self.weights[place] + row[-1]
-                if abs(weight) <= self._FORGOTTEN * abs(row[-1]):
+        for position in range(len(rows)):
+            key = hash(rows[position, :-1].tobytes())
+            place = self._places.get(key, self.size)
+            weight = np.nan
+            if place < self.size:
+                weight = _add_if_equal(rows, position, self.data, self._first, self._stride, place)
+            if not math.isnan(weight):
+                if abs(weight) <= self._FORGOTTEN * abs(rows.item(position, -1)):
                     emptied.append(place)
             else:
-                self._places[hash(cells)] = self.size + len(fresh)
+                self._places[key] = self.size + len(fresh)
                 fresh.append(position)
         if fresh:
             self.append(rows if len(fresh) == len(rows) else rows[fresh])
         # Even with no weight, a row would still rule out the values at which it is impossible.
-        for place in sorted(emptied, reverse=True):
+        for place in sorted(emptied, reverse=True) if emptied else ():
             self._remove(place)
         if self.size >= self._tidy_at:
             self._drop_forgotten()

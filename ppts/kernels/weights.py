@@ -1,5 +1,7 @@
 """Importance weights: their effective size, and picking and resampling by them."""
 
+from bisect import bisect_right
+
 import numpy as np
 
 from ppts.kernels.machine import Array, inner
@@ -28,8 +30,8 @@ class Weights:
         return locate(self.cumulative, rng.random(count))
 
     def pick_one(self, rng: np.random.Generator) -> int:
-        """Return what `pick` would for one index, in a third of the time."""
-        return int(locate(self.cumulative, rng.random()))
+        """Return what `pick` would for one index, in a fraction of the time."""
+        return bisect_right(self.cumulative.data, self.cumulative.item(-1) * rng.random())
 
     def systematic(self, offset: float) -> Array:
         """Return as many indices as weights, in order, from evenly spaced quantiles.

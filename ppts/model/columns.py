@@ -158,6 +158,8 @@ class Column:
         return self._labels[np.asarray(positions, dtype=int)]
 
     def _numbers(self, values: Any) -> Array:
+        if type(values) is np.ndarray and values.dtype == float:
+            return values
         if isinstance(values, np.ma.MaskedArray):
             values = np.ma.filled(values.astype(float), np.nan)
         elif isinstance(values, list) and values and isinstance(values[0], np.ma.MaskedArray):

@@ -54,9 +54,10 @@ class Tally:
         """Count some moves."""
         # NumPy's own sum takes several times longer over a decision's one move.
         self.moves += len(info)
-        self.divergences += sum(info["diverging"].tolist())
-        self.acceptance += sum(info["acceptance_rate"].tolist())
-        self.gradients += sum(info["n_steps"].tolist())
+        for acceptance, _, _, steps, _, _, diverging in info.tolist():
+            self.divergences += diverging
+            self.acceptance += acceptance
+            self.gradients += steps
 
     def drain(self, other: "Tally") -> None:
         """Take over the counts of another."""

@@ -37,7 +37,7 @@ class ModeSearch:
 
     def note_added(self, rows: Array, stages: int = 0) -> None:
         """Count rows that came in so many steps of tempering."""
-        weight = float(rows[0, -1] if len(rows) == 1 else rows[:, -1].sum())
+        weight = rows.item(-1) if len(rows) == 1 else float(rows[:, -1].sum())
         self._surprised |= stages > tuning.SURPRISING_STAGES
         self._weight += weight
         self._unsurveyed += weight

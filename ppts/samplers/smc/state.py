@@ -68,7 +68,7 @@ class States:
     @property
     def position(self) -> Array:
         """The raw point."""
-        return self.data[..., : _offsets(self.data.shape[-1], self.continuous)[0]]
+        return self.data[..., : -2 * (self.continuous + 1)]
 
     @property
     def continuous_position(self) -> Array:

@@ -70,7 +70,7 @@ class Tracker:
         if self._started and fading != 1 and not self._fade(fading):
             added.append(self._reset())
         usual = self._started and not removed and len(added) == 1 and len(added[0]) == 1
-        if usual and added[0][0, -1] > 0 and self._tempering.add_at_once(added[0]):
+        if usual and added[0].item(-1) > 0 and self._tempering.add_at_once(added[0]):
             self._search.note_added(added[0])
             self._search.explore()
         else:

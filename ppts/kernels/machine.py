@@ -101,8 +101,17 @@ def evaluate_each(
     address: int, points: Array, data: Array, capacity: int, start: int, stop: int, out: Array
 ) -> None:
     """Fill each row of ``out`` from the same row of ``points``."""
+    # A view of each row would count references, which costs a tenth of a small function.
     for i in range(len(points)):
-        evaluate(address, points[i], data, capacity, start, stop, out[i])
+        point, result = (
+            points.ctypes.data + np.uintp(i * points.strides[0]),
+            out.ctypes.data + np.uintp(i * out.strides[0]),
+        )
+        if not _invoke(
+            address, point, data.ctypes.data, capacity, start, stop, result, out.shape[1]
+        ):
+            for j in range(out.shape[1]):
+                out[i, j] = np.nan
 
 
 # Reassociation lets the compiler vectorise the sum.

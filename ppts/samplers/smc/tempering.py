@@ -6,7 +6,7 @@ effective size allows: adaptive tempering.
 
 import numpy as np
 
-from ppts.kernels.machine import Array, evaluate, kernel
+from ppts.kernels.machine import Array, evaluate_each, kernel
 from ppts.kernels.table import Table
 from ppts.kernels.weights import effective_size, tilt
 from ppts.samplers.smc import tuning
@@ -177,8 +177,8 @@ def _reweight(
     """Return the effective size that a row would leave, and apply it if that is enough."""
     change, heights = np.empty((len(states), continuous + 1)), np.empty(len(states))
     finite = True
+    evaluate_each(likelihood, states, row, 1, 0, 1, change)
     for i in range(len(states)):
-        evaluate(likelihood, states[i], row, 1, 0, 1, change[i])
         heights[i] = change[i, 0]
         for j in range(continuous + 1):
             finite &= abs(change[i, j]) < np.inf

@@ -37,6 +37,10 @@ class Predictor(Immutable):
     assembly : Assembly
     chosen : list of bool
         For each plate, whether the action decides the level.
+    choosing : list of bool
+        For each plate, whether its effect differs by action in any way.
+    shared_choose, only_shared_choose : bool
+        Whether the intercept does, and whether by an action column that no plate reads.
     linear : Native
         From a table to its intercepts, its designs, and then its levels.
     likelihood : Native
@@ -59,6 +63,14 @@ class Predictor(Immutable):
         self._intercept, *self._designs = self._linear_parts()
         levels = self._at_zero([plate.level for plate in self.plates])
         self.linear = Native(self._raws, rows.inputs, [self._intercept, *self._designs, *levels])
+        by_plate = [
+            {name for part in parts for name in graph.columns_read(part, "action")}
+            for parts in zip(self._designs, levels, strict=True)
+        ]
+        by_shared = set(graph.columns_read(self._intercept, "action"))
+        self.choosing = list(map(bool, by_plate))
+        self.shared_choose = bool(by_shared) and not reads(self._intercept).isdisjoint(self._raws)
+        self.only_shared_choose = self.shared_choose and bool(by_shared.difference(*by_plate))
         self._predictor = pt.dvector("predictor")
         self._terms = self._likelihood_terms()
         used = [v for v in rows.inputs if v in set(ancestors(self._terms))]

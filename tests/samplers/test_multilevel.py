@@ -223,6 +223,45 @@ def test_levels_that_stick_are_caught(monkeypatch):
     assert not agrees(scores[1:] * scores[:-1], 0)
 
 
+def played_scores(build, noise, rounds):
+    """Standardise by the exact posterior the next draw of the coefficient that a row informs.
+
+    Every row has a new user, whose effect hides it in part.
+    """
+    with pm.Model() as model:
+        user, arm = pm.Data("user", np.empty(0, int)), pm.Data("arm", np.empty(0, int))
+        mean = pm.Normal("by_user", shape=6000)[user] + build(arm)
+        pm.Normal("rating", mean, noise, observed=pm.Data("y", np.empty(0)))
+    agent = ppts.Agent(model, {"arm": [0, 1]}, context=["user"], sampler="mcmc", seed=0)
+    agent.observe({"user": range(1000, 6000), "arm": [0] * 5000, "y": [0.0] * 5000})
+    rng, scores = np.random.default_rng(0), []
+    precision, total, last, variance = 1.0, 0.0, 0, 1 + noise**2
+    for user in range(rounds):
+        decision = agent.ask({"user": user})
+        own = np.ravel(decision.draw["effect"])[-1]
+        scores += [(own - total / precision) * np.sqrt(precision)] if last else []
+        agent.tell(decision, y := np.sqrt(variance) * rng.normal(2 * decision.action["arm"]))
+        last = decision.action["arm"]
+        precision, total = precision + last / variance, total + last * y / variance
+    return np.array(scores)
+
+
+@pytest.mark.parametrize(
+    ("build", "noise"),
+    [
+        pytest.param(lambda arm: pm.Normal("effect", 0, [1e-3, 1])[arm], 0.1, id="plate"),
+        pytest.param(
+            lambda arm: pm.Normal("effect") * arm, 3.0, id="shared", marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_an_effect_that_users_hide_is_drawn_afresh(build, noise):
+    scores = played_scores(build, noise, 600)
+    assert len(scores) > 300
+    assert follows(scores, stats.norm.cdf)
+    assert agrees(scores[1:] * scores[:-1], 0)
+
+
 def test_a_draw_read_late_is_what_it_was_and_takes_no_room():
     agent, rng, kept = shop_arms().clone(seed=0), np.random.default_rng(0), []
 

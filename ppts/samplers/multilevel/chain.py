@@ -16,6 +16,7 @@ from ppts.kernels.table import Table, merge_rows
 from ppts.model import CompiledModel
 from ppts.model.predictor import Predictor
 from ppts.samplers.base import Belief, Stats
+from ppts.samplers.multilevel.coupling import Coupling
 from ppts.samplers.multilevel.groups import FORGOTTEN, Groups
 from ppts.samplers.multilevel.levels import PREDICTOR, leverage
 from ppts.samplers.multilevel.pilot import Pilot
@@ -43,6 +44,7 @@ class Chain(Belief):
 
     serial = True
     _pilot: Pilot
+    _coupling: Coupling
     _state: State
 
     def __init__(
@@ -95,6 +97,7 @@ class Chain(Belief):
                 if started
                 else self.model.space.forward(self.rng)[0]
             )
+        self._uses = 1
         return self._answer(points)
 
     def detach(self) -> None:
@@ -152,10 +155,15 @@ class Chain(Belief):
 
     def _advance(self, levels: Array | None) -> None:
         """Move what a decision reads: the levels given by plate and candidate, or else all."""
-        state, pooling = self._state, self._learned and self._pool
+        state, coupling = self._state, self._coupling
+        # With no uses, everything has moved since the last decision.
+        coupled = self._uses and (coupling.sticky or coupling.lag > _STALE)
+        pooling = self._learned and self._pool and not coupled
         self._learned, self.interrupted, self._uses = False, True, self._uses + 1
-        if not pooling or (self._uses > self._rows / _ROWS_PER_USE and self._pilot.size):
-            return self._renew()
+        if not pooling or (self._uses > 1 + self._rows / _ROWS_PER_USE and self._pilot.size):
+            self._renew()
+            self._uses = 1
+            return
         for at, tracked in enumerate(state.groups.levels):
             slots = set() if levels is None else set(tracked.slots_of(levels[at]).tolist()) - {-1}
             if levels is None or (len(slots) - 1) * _ROWS_PER_CALL > state.groups.table.size:
@@ -168,6 +176,7 @@ class Chain(Belief):
         for _ in range(times * self._sweeper.sweeps):
             self._sweeper.sweep(self._state, self._pilot, self.rng)
         self._news, self._uses = no_news(), 0
+        self._coupling.clear()
         self.trouble = self.trouble or self._sweeper.trouble(self._predictor)
 
     def _catch_up(self) -> bool:
@@ -226,7 +235,9 @@ class Chain(Belief):
         for at in range(len(state.offsets) - 1, -1, -1):
             if not self._follow_level(at, place, slope * slope + abs(curvature)):
                 return no_news() + np.inf
-        return pilot.probes.news(row, place) if news is None else news
+        news = pilot.probes.news(row, place) if news is None else news
+        self._coupling.note(place, slope, curvature, news[-1])
+        return news
 
     def _enter(self, row: Array, place: int) -> None:
         state, pilot, groups = self._state, self._pilot.state, self._state.groups
@@ -279,6 +290,7 @@ class Chain(Belief):
                 "Look for a mistyped row, or rescale the columns."
             )
         self._state = State(self._predictor, groups, self._pilot.state.shared)
+        self._coupling = Coupling(self._pilot.state)
         self._burn_in()
 
     def _fit(self) -> bool:

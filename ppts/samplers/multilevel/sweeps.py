@@ -20,7 +20,7 @@ _MAX_STEPS = 64
 _CAREFUL_SHARE, _CAREFUL_STEP = 0.1, 0.3
 _DIVERGENCE, _DIVERGENCE_RATE, _STUCK = 1000.0, 0.03, 0.98
 # The correlation with the last draw that the next may keep, and the most that a sweep counts for.
-_MEMORY, _SLOWEST = 0.3, 0.95
+MEMORY, _SLOWEST = 0.3, 0.95
 
 
 class Sweeper:
@@ -90,7 +90,7 @@ class Sweeper:
     def review(self) -> None:
         """Set the number of sweeps from the correlations. Done often, it would favour the bulk."""
         memory = min(max(self.correlations.max(initial=0), 0.01), _SLOWEST)
-        self.sweeps = math.ceil(math.log(_MEMORY) / math.log(memory))
+        self.sweeps = math.ceil(math.log(MEMORY) / math.log(memory))
 
     def trouble(self, predictor: Predictor) -> str | None:
         """Return a warning, if the moves give cause for one."""

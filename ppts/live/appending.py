@@ -13,6 +13,7 @@ import pandas as pd
 
 from ppts.live.cells import CellError
 from ppts.live.logs import Log
+from ppts.live.writing import as_text
 
 
 class Appender:
@@ -31,7 +32,7 @@ class Appender:
         ended = [end for end in ends if data.endswith(ends[end])]
         # Line breaks within a spreadsheet's cells are bare, whatever ends its rows.
         newline = (ended or [end for end in ends if ends[end] in data] or ["\n"])[0]
-        text = cells.to_csv(header=False, index=False, sep=log.separator, lineterminator=newline)
+        text = as_text(cells, log.separator or ",", newline, header=False)
         try:
             return (text if ended else newline + text).encode(codec)
         except UnicodeEncodeError as error:

@@ -24,7 +24,7 @@ from ppts.live.logs import (
 )
 from ppts.live.report import report
 from ppts.live.study import Study
-from ppts.live.writing import as_cells
+from ppts.live.writing import as_cells, as_text
 from ppts.loop.headers import match, parts
 
 
@@ -84,7 +84,7 @@ class Trial:
             if added := [name for name in copied if name not in log.header]:
                 self.say(f"Before appending, add the columns {added} at the end of the log.")
         cells = as_cells(table, copied, self._header(table, copied), separator, decimal or ".")
-        return cells.to_csv(index=False, sep=separator, lineterminator="\n")
+        return as_text(cells, separator)
 
     def continuation(
         self,

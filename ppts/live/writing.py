@@ -1,5 +1,6 @@
 """Write a table as CSV that a spreadsheet, and `read_log`, take for what it was."""
 
+import csv
 from collections.abc import Sequence
 from decimal import Decimal
 from functools import partial
@@ -37,7 +38,21 @@ def write_csv(
         The separator of cells and the decimal mark.
     """
     cells = as_cells(table, copied, header, separator, decimal)
-    cells.to_csv(file, index=False, sep=separator, lineterminator="\n")
+    file.write(as_text(cells, separator))
+
+
+def as_text(cells: pd.DataFrame, separator: str, newline: str = "\n", header: bool = True) -> str:
+    """Return cells as CSV."""
+    texts = [*cells.columns, *cells.select_dtypes(exclude="number").to_numpy().flat]
+    # Before Python 3.13, a break in a cell is quoted only if it is part of the rows' own line end.
+    bare = any(
+        isinstance(text, str) and {"\r", "\n"}.difference(newline).intersection(text)
+        for text in texts
+    )
+    quoting: Any = csv.QUOTE_ALL if bare else csv.QUOTE_MINIMAL
+    return cells.to_csv(
+        header=header, index=False, sep=separator, lineterminator=newline, quoting=quoting
+    )
 
 
 def as_cells(

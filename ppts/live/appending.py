@@ -61,8 +61,10 @@ class Appender:
                 os.fsync(new.fileno())
             self._check_unchanged()
             copy.replace(self.path)
-        finally:
+        except BaseException:
+            # Only on failure: once the log is replaced, the name may be the next appender's.
             copy.unlink(missing_ok=True)
+            raise
 
     def extend(self, rows: bytes) -> None:
         """Write at the log's end. A shell that holds it open would lose sight of a copy."""
